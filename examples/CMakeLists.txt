@@ -1,0 +1,1 @@
+# One program a source file.

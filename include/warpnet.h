@@ -1,0 +1,15 @@
+/* warpnet: trains small neural networks from C, on the GPU or the CPU. */
+#ifndef WARPNET_H
+#define WARPNET_H
+
+#include "warpnet/autograd.h"
+#include "warpnet/context.h"
+#include "warpnet/elementwise.h"
+#include "warpnet/matmul.h"
+#include "warpnet/random.h"
+#include "warpnet/rearrange.h"
+#include "warpnet/recording.h"
+#include "warpnet/reduce.h"
+#include "warpnet/tensor.h"
+
+#endif

@@ -1,0 +1,71 @@
+/* The context: one device, one stream of work, one error, and the scopes that own every object.
+ * Contexts share nothing, so threads with a context each need no lock. */
+#ifndef WARPNET_CONTEXT_H
+#define WARPNET_CONTEXT_H
+
+#include "base.h"
+
+WN_BEGIN_API
+
+typedef void (*wn_error_handler)(wn_status status, const char *message, void *user);
+
+typedef struct {
+    const char *device;        /* "auto" (default), "cpu", "cuda" or "cuda:N" */
+    uint64_t seed;             /* the same seed, device and build give the same bits */
+    int threads;               /* of the CPU backend; default: OpenMP's */
+    wn_error_handler on_error; /* called for each first error; default: print it to stderr */
+    void *user;                /* passed to on_error */
+    bool portable;             /* use only the kernels that run on every supported GPU */
+    bool uncached;             /* free each block at once, so that sanitizers see it */
+    bool poison;               /* fill new blocks with NaN, to expose reads of unwritten memory */
+} wn_open_options;
+
+/* Returns a context even when it fails; the error is then on it. `options` may be NULL. */
+wn_context *wn_open(const wn_open_options *options);
+/* Waits for the device and frees everything. Returns 1 if an error stands, else 0. */
+int wn_close(wn_context *ctx);
+/* Waits until all queued work is done, and picks up any error that a kernel reported. */
+wn_status wn_wait(wn_context *ctx);
+
+const char *wn_device(const wn_context *ctx);      /* "cpu" or "cuda:N" */
+const char *wn_device_name(const wn_context *ctx); /* such as "NVIDIA H200" */
+const char *wn_device_note(const wn_context *ctx); /* why "auto" fell back to the CPU, or "" */
+
+/* Errors stick: after the first one, calls do nothing and return NULL or its status until it is
+ * cleared. Scopes, wn_free and wn_close still work, and NULL handles are always safe. */
+wn_status wn_error(const wn_context *ctx);
+const char *wn_error_message(const wn_context *ctx); /* "" if there is no error */
+void wn_clear_error(wn_context *ctx);
+
+/* Every object belongs to the innermost scope that was open when it was made. Whatever uses an
+ * object keeps what it needs alive, so objects can end in any order. */
+void wn_scope_begin(wn_context *ctx);
+void wn_scope_end(wn_context *ctx);
+/* Moves an object one scope out and returns it. A computed tensor also leaves the tape. */
+void *wn_keep(void *object);
+/* Ends an object before its scope does. */
+void wn_free(void *object);
+
+/* Totals since wn_open. */
+typedef struct {
+    int64_t launches;                    /* kernels queued, those in replays included */
+    int64_t waits;                       /* times that the host waited for the device */
+    int64_t uploads, uploaded_bytes;     /* host to device */
+    int64_t downloads, downloaded_bytes; /* device to host */
+    int64_t allocations;                 /* requests that the cache of blocks could not serve */
+    int64_t bytes, peak_bytes;           /* device memory held, the cache included */
+} wn_stats;
+
+wn_stats wn_stats_of(const wn_context *ctx);
+
+WN_END_API
+
+#ifdef __cplusplus
+template <class T>
+T *wn_keep(T *object)
+{
+    return static_cast<T *>(wn_keep(static_cast<void *>(object)));
+}
+#endif
+
+#endif

@@ -1,0 +1,23 @@
+/* Matrix products of float32 tensors, at float32 accuracy. */
+#ifndef WARPNET_MATMUL_H
+#define WARPNET_MATMUL_H
+
+#include "elementwise.h"
+
+WN_BEGIN_API
+
+/* [m, k] times [k, n] gives [m, n]. */
+wn_tensor *wn_matmul(const wn_tensor *a, const wn_tensor *b);
+
+typedef struct {
+    bool transpose_a, transpose_b; /* read an operand as its transpose, without a copy */
+    const wn_tensor *bias;         /* [n], added to every row */
+    wn_activation activation;      /* applied last */
+} wn_matmul_options;
+
+/* activation(a b + bias), as one op. */
+wn_tensor *wn_matmul_with(const wn_tensor *a, const wn_tensor *b, const wn_matmul_options *options);
+
+WN_END_API
+
+#endif

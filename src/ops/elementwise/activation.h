@@ -1,0 +1,72 @@
+/* The activations: the one table that the CPU code, the plain kernels, the matrix products and the
+ * fused engine are all compiled from. */
+#ifndef WNI_ACTIVATION_H
+#define WNI_ACTIVATION_H
+
+#include <math.h>
+
+#include "runtime/kernel.h"
+#include "warpnet/elementwise.h"
+
+WNI_FORMULA float wni_sigmoid(float x)
+{
+    return 1.0f / (1.0f + expf(-x));
+}
+
+WNI_FORMULA float wni_normal_below(float x)
+{
+    return 0.5f * erfcf(x * -0.70710678f);
+}
+
+/* X(constant, name in files, whether the slope needs x, y from x, dy/dx from x and y) */
+#define WNI_ACTIVATIONS(X)                                                                         \
+    X(WN_IDENTITY, "identity", false, x, 1.0f)                                                     \
+    X(WN_RELU, "relu", false, x < 0 ? 0.0f : x, y <= 0 ? 0.0f : 1.0f)                              \
+    X(WN_LEAKY_RELU, "leaky_relu", false, x > 0 ? x : 0.01f * x, y > 0 ? 1.0f : 0.01f)             \
+    X(WN_SIGMOID, "sigmoid", false, wni_sigmoid(x), (1.0f - y) * y)                                \
+    X(WN_TANH, "tanh", false, tanhf(x), 1.0f - y * y)                                              \
+    X(WN_GELU, "gelu", true, wni_normal_below(x) * x,                                              \
+      wni_normal_below(x) + 0.39894228f * x * expf(-0.5f * x * x))                                 \
+    X(WN_SILU, "silu", true, wni_sigmoid(x) * x, wni_sigmoid(x) * (1.0f + x - y))
+
+WNI_FORMULA float wni_activation_value(wn_activation activation, float x)
+{
+    switch (activation) {
+#define X(constant, name, needs_x, value, slope)                                                   \
+    case constant: return (value);
+        WNI_ACTIVATIONS(X)
+#undef X
+    }
+    return x;
+}
+
+WNI_FORMULA float wni_activation_slope(wn_activation activation, float x, float y)
+{
+    switch (activation) {
+#define X(constant, name, needs_x, value, slope)                                                   \
+    case constant: return (slope);
+        WNI_ACTIVATIONS(X)
+#undef X
+    }
+    return 1.0f;
+}
+
+/* If this is false, a fused op need not keep x for the backward pass. */
+static inline bool wni_activation_needs_x(wn_activation activation)
+{
+#define X(constant, name, needs_x, value, slope) needs_x,
+    static const bool needs[] = {WNI_ACTIVATIONS(X)};
+#undef X
+    return needs[activation];
+}
+
+/* NULL for a number that is no activation. */
+static inline const char *wni_activation_name(wn_activation activation)
+{
+#define X(constant, name, needs_x, value, slope) name,
+    static const char *const names[] = {WNI_ACTIVATIONS(X)};
+#undef X
+    return (size_t)activation < sizeof names / sizeof *names ? names[activation] : NULL;
+}
+
+#endif

@@ -1,0 +1,234 @@
+/* The CUDA backend: one stream, with recordings as graphs. A GPU takes a few tenths of a second to
+ * start, so a thread starts it while the program goes on to read its data. */
+#include <cuda_runtime_api.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/backend.h"
+
+typedef struct {
+    wni_device device;
+    int index;
+    uint64_t seed;
+    pthread_t starter;
+    bool starting;
+    cudaError_t started;
+    cudaStream_t capture; /* graphs are built here, apart from the stream that runs them */
+} cuda_device;
+
+static const char *cause(cudaError_t error)
+{
+    if (!error)
+        return NULL;
+    cudaGetLastError(); /* or the next launch would report it again */
+    if (error == cudaErrorNoKernelImageForDevice)
+        return "this build has no code for the GPU; build again with its architecture in "
+               "CMAKE_CUDA_ARCHITECTURES";
+    if (error == cudaErrorUnsupportedPtxVersion)
+        return "the NVIDIA driver is older than the toolkit of this build; update the driver";
+    return cudaGetErrorString(error);
+}
+
+static cudaError_t create(cuda_device *gpu)
+{
+    wni_machine *machine = &gpu->device.machine;
+    cudaStream_t stream = NULL;
+    void *report = NULL, *state = NULL;
+    cudaError_t error = cudaSetDevice(gpu->index);
+    error = error ? error : cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
+    error = error ? error : cudaStreamCreateWithFlags(&gpu->capture, cudaStreamNonBlocking);
+    error = error ? error : cudaHostAlloc(&report, sizeof(wni_fault), cudaHostAllocMapped);
+    error = error ? error : cudaMalloc(&state, sizeof(wni_state));
+    machine->stream = stream;
+    machine->state = state;
+    gpu->device.report = report;
+    if (error)
+        return error;
+    memset(report, 0, sizeof(wni_fault));
+    wni_state first = {.report = report, .seed = gpu->seed};
+    return cudaMemcpyAsync(state, &first, sizeof first, cudaMemcpyHostToDevice, stream);
+}
+
+static void *start(void *device)
+{
+    cuda_device *gpu = device;
+    gpu->started = create(gpu);
+    return NULL;
+}
+
+/* Every function below begins here. */
+static cudaError_t use(wni_device *device)
+{
+    cuda_device *gpu = (cuda_device *)device;
+    if (gpu->starting)
+        pthread_join(gpu->starter, NULL);
+    gpu->starting = false;
+    return gpu->started ? gpu->started : cudaSetDevice(gpu->index);
+}
+
+static const char *cuda_allocate(wni_device *device, size_t bytes, void **data)
+{
+    cudaError_t error = use(device);
+    if (error)
+        return cause(error);
+    error = cudaMalloc(data, bytes);
+    if (error)
+        *data = NULL;
+    const char *failure = cause(error);
+    return error == cudaErrorMemoryAllocation ? NULL : failure;
+}
+
+static void cuda_release(wni_device *device, void *data)
+{
+    if (!use(device)) {
+        cudaStreamSynchronize(device->machine.stream);
+        cudaFree(data);
+    }
+}
+
+static const char *cuda_upload(wni_device *device, void *to, const void *from, size_t bytes)
+{
+    cudaStream_t stream;
+    struct cudaPointerAttributes source;
+    cudaError_t error = use(device);
+    stream = device->machine.stream;
+    error = error ? error : cudaPointerGetAttributes(&source, from);
+    error = error ? error : cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream);
+    /* The driver takes its copy of ordinary memory at once, but reads pinned memory later. */
+    if (!error && source.type != cudaMemoryTypeUnregistered)
+        error = cudaStreamSynchronize(stream);
+    return cause(error);
+}
+
+static const char *cuda_download(wni_device *device, void *to, const void *from, size_t bytes)
+{
+    cudaError_t error = use(device);
+    return cause(error
+                     ? error
+                     : cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, device->machine.stream));
+}
+
+static const char *cuda_wait(wni_device *device)
+{
+    cudaError_t error = use(device);
+    return cause(error ? error : cudaStreamSynchronize(device->machine.stream));
+}
+
+static const char *run(const wni_kernel *kernel, const void *arguments, const wni_machine *machine)
+{
+    if (!kernel->cuda)
+        return "it has no GPU code";
+    kernel->cuda(arguments, machine);
+    return cause(cudaGetLastError());
+}
+
+static const char *cuda_launch(wni_device *device, const wni_kernel *kernel, const void *arguments)
+{
+    cudaError_t error = use(device);
+    return error ? cause(error) : run(kernel, arguments, &device->machine);
+}
+
+static const char *cuda_compile(wni_device *device, const wni_call *calls, int64_t count,
+                                void **graph)
+{
+    cudaError_t error = use(device);
+    wni_machine capturing = device->machine;
+    capturing.stream = ((cuda_device *)device)->capture;
+    error = error ? error : cudaStreamBeginCapture(capturing.stream, cudaStreamCaptureModeRelaxed);
+    if (error)
+        return cause(error);
+    const char *failure = NULL;
+    for (int64_t i = 0; i < count && !failure; i++)
+        failure = run(calls[i].kernel, calls[i].arguments, &capturing);
+    cudaGraph_t captured = NULL;
+    cudaGraphExec_t executable = NULL;
+    error = cudaStreamEndCapture(capturing.stream, &captured);
+    if (!error && !failure)
+        error = cudaGraphInstantiateWithFlags(&executable, captured, 0);
+    if (captured)
+        cudaGraphDestroy(captured);
+    *graph = executable;
+    const char *ending = cause(error);
+    return failure ? failure : ending;
+}
+
+static const char *cuda_replay(wni_device *device, void *graph)
+{
+    cudaError_t error = use(device);
+    return cause(error ? error : cudaGraphLaunch(graph, device->machine.stream));
+}
+
+static void cuda_discard(wni_device *device, void *graph)
+{
+    if (!use(device))
+        cudaGraphExecDestroy(graph);
+}
+
+static void cuda_close(wni_device *device)
+{
+    cuda_device *gpu = (cuda_device *)device;
+    use(device);
+    if (device->machine.stream) {
+        cudaStreamSynchronize(device->machine.stream);
+        cudaStreamDestroy(device->machine.stream);
+    }
+    if (gpu->capture)
+        cudaStreamDestroy(gpu->capture);
+    cudaFree(device->machine.state);
+    cudaFreeHost(device->report);
+    cudaGetLastError();
+    free(gpu);
+}
+
+static const wni_backend cuda_backend = {cuda_allocate, cuda_release, cuda_upload,  cuda_download,
+                                         cuda_wait,     cuda_launch,  cuda_compile, cuda_replay,
+                                         cuda_discard,  cuda_close};
+
+static bool find_gpu(int index, struct cudaDeviceProp *properties, char *why, size_t size)
+{
+    /* With no driver at all the runtime says "insufficient driver"; the version tells which. */
+    int driver = 0, count = 0;
+    cudaDriverGetVersion(&driver);
+    if (!wni_driver_suits(driver, CUDART_VERSION, why, size))
+        return false;
+    cudaError_t error = cudaGetDeviceCount(&count);
+    if (!error && index < count)
+        error = cudaGetDeviceProperties(properties, index);
+    if (error)
+        snprintf(why, size, "%s; check nvidia-smi and CUDA_VISIBLE_DEVICES", cause(error));
+    else if (index >= count)
+        snprintf(why, size, "there is no GPU %d; this machine has %d, counted from 0", index,
+                 count);
+    else
+        return wni_gpu_suits(properties->major * 10 + properties->minor, WNI_ARCHITECTURES, why,
+                             size);
+    return false;
+}
+
+wni_device *wni_cuda_open(int index, const wn_open_options *options, char *why, size_t size)
+{
+    struct cudaDeviceProp properties;
+    if (!find_gpu(index, &properties, why, size))
+        return NULL;
+    cuda_device *gpu = calloc(1, sizeof *gpu);
+    if (!gpu) {
+        snprintf(why, size, "out of host memory");
+        return NULL;
+    }
+    gpu->index = index;
+    gpu->seed = options->seed;
+    wni_device *device = &gpu->device;
+    device->backend = &cuda_backend;
+    device->capacity = properties.totalGlobalMem;
+    device->machine.multiprocessors = properties.multiProcessorCount;
+    device->machine.hopper = properties.major == 9 && properties.minor == 0 &&
+                             strstr(WNI_ARCHITECTURES, "90a") && !options->portable;
+    snprintf(device->id, sizeof device->id, "cuda:%d", index);
+    snprintf(device->name, sizeof device->name, "%s", properties.name);
+    gpu->starting = pthread_create(&gpu->starter, NULL, start, gpu) == 0;
+    if (!gpu->starting)
+        start(gpu);
+    return device;
+}

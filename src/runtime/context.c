@@ -1,0 +1,136 @@
+/* Opening and closing a context, and choosing its device. */
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/runtime.h"
+
+/* What wn_open returns when it cannot even allocate a context. Nothing writes to it. */
+static const wn_context no_memory = {.status = WN_ERROR_MEMORY,
+                                     .message = "wn_open: out of host memory"};
+
+static bool switched_on(const char *variable)
+{
+    const char *value = getenv(variable);
+    return value && *value && strcmp(value, "0") != 0;
+}
+
+/* The N of "cuda" or "cuda:N", else -1. */
+static int gpu_index(const char *device)
+{
+    if (strcmp(device, "cuda") == 0)
+        return 0;
+    if (strncmp(device, "cuda:", 5) != 0 || !isdigit((unsigned char)device[5]))
+        return -1;
+    char *end;
+    long index = strtol(device + 5, &end, 10);
+    return *end || index > INT16_MAX ? -1 : (int)index;
+}
+
+static wni_device *open_gpu(wn_context *ctx, int index)
+{
+#ifdef WNI_HAVE_CUDA
+    return wni_cuda_open(index, &ctx->options, ctx->note, sizeof ctx->note);
+#else
+    (void)index;
+    snprintf(ctx->note, sizeof ctx->note,
+             "this build has no CUDA code; install the CUDA toolkit, put nvcc on the PATH and "
+             "build again in a fresh folder");
+    return NULL;
+#endif
+}
+
+static void open_device(wn_context *ctx, const char *device)
+{
+    bool automatic = strcmp(device, "auto") == 0;
+    int index = automatic ? 0 : gpu_index(device);
+    if (index < 0 && strcmp(device, "cpu") != 0) {
+        wni_fail(ctx, WN_ERROR_ARGUMENT,
+                 "no device is called \"%s\"; use auto, cpu, cuda or cuda:N", device);
+        return;
+    }
+    if (index >= 0 && (ctx->device = open_gpu(ctx, index)))
+        return;
+    if (index >= 0 && !automatic)
+        wni_fail(ctx, WN_ERROR_DEVICE, "cannot use %s: %s", device, ctx->note);
+    else if (!(ctx->device = wni_cpu_open(&ctx->options)))
+        wni_fail(ctx, WN_ERROR_MEMORY, "out of host memory");
+}
+
+wn_context *wn_open(const wn_open_options *options)
+{
+    wn_context *ctx = calloc(1, sizeof *ctx);
+    if (!ctx)
+        return (wn_context *)&no_memory;
+    ctx->call = __func__;
+    if (options)
+        ctx->options = *options;
+    ctx->options.uncached |= switched_on("WARPNET_UNCACHED");
+    ctx->options.portable |= switched_on("WARPNET_PORTABLE");
+    if (ctx->options.threads < 0)
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "threads is %d; give 0 or more", ctx->options.threads);
+    else
+        open_device(ctx, ctx->options.device ? ctx->options.device : "auto");
+    ctx->options.device = NULL; /* the caller's string may not last */
+    return ctx;
+}
+
+int wn_close(wn_context *ctx)
+{
+    if (!ctx || ctx == &no_memory)
+        return 1;
+    if (ctx->device && wni_ready(ctx, __func__)) {
+        if (ctx->is_recording)
+            wni_fail(ctx, WN_ERROR_STATE, "a wn_record_begin has no wn_record_end");
+        wni_wait(ctx);
+    }
+    wni_drop(ctx->recording);
+    wni_unwind(ctx, 0);
+    if (ctx->device) {
+        wni_cache_trim(ctx);
+        ctx->device->backend->close(ctx->device);
+    }
+    wni_slots_close(ctx);
+    int failed = ctx->status != WN_OK;
+    free(ctx);
+    return failed;
+}
+
+void wn_clear_error(wn_context *ctx)
+{
+    if (!ctx || ctx == &no_memory || !ctx->status)
+        return;
+    ctx->status = WN_OK;
+    ctx->message[0] = '\0';
+    /* Work queued before the error may have raised the device's error word too. */
+    wni_device *device = ctx->device;
+    if (device && !device->backend->wait(device) && device->report->kind) {
+        device->report->kind = WNI_FAULT_NONE;
+        device->backend->upload(device, &device->machine.state->halted, &(int32_t){0},
+                                sizeof(int32_t));
+    }
+    /* A recording that missed calls must not be replayed. */
+    wni_drop(ctx->recording);
+    ctx->recording = NULL;
+}
+
+const char *wn_device(const wn_context *ctx)
+{
+    return ctx && ctx->device ? ctx->device->id : "none";
+}
+
+const char *wn_device_name(const wn_context *ctx)
+{
+    return ctx && ctx->device ? ctx->device->name : "none";
+}
+
+const char *wn_device_note(const wn_context *ctx)
+{
+    return ctx ? ctx->note : "";
+}
+
+wn_stats wn_stats_of(const wn_context *ctx)
+{
+    return ctx ? ctx->stats : (wn_stats){0};
+}

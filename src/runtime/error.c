@@ -1,0 +1,72 @@
+/* The context's one error, and host allocations that report to it. */
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/runtime.h"
+
+wn_status wni_fail(wn_context *ctx, wn_status status, const char *format, ...)
+{
+    if (ctx->status)
+        return ctx->status;
+    ctx->status = status;
+    int used = snprintf(ctx->message, sizeof ctx->message, "%s: ", ctx->call);
+    va_list values;
+    va_start(values, format);
+    /* NOLINTNEXTLINE(clang-analyzer-valist.Uninitialized): it misses va_start after one file */
+    vsnprintf(ctx->message + used, sizeof ctx->message - (size_t)used, format, values);
+    va_end(values);
+    if (ctx->options.on_error)
+        ctx->options.on_error(status, ctx->message, ctx->options.user);
+    else
+        fprintf(stderr, "warpnet: %s\n", ctx->message);
+    return status;
+}
+
+bool wni_ready(wn_context *ctx, const char *call)
+{
+    if (!ctx || ctx->status)
+        return false;
+    if (!ctx->inner_calls)
+        ctx->call = call;
+    if (!ctx->device)
+        wni_fail(ctx, WN_ERROR_DEVICE, "the context has no device, because wn_open failed");
+    return ctx->device != NULL;
+}
+
+wn_status wn_error(const wn_context *ctx)
+{
+    return ctx ? ctx->status : WN_ERROR_ARGUMENT;
+}
+
+const char *wn_error_message(const wn_context *ctx)
+{
+    return ctx ? ctx->message : "the context is NULL";
+}
+
+void *wni_calloc(wn_context *ctx, size_t count, size_t size)
+{
+    void *memory = calloc(count ? count : 1, size ? size : 1);
+    if (!memory)
+        wni_fail(ctx, WN_ERROR_MEMORY, "out of host memory for %zu items of %zu bytes", count,
+                 size);
+    return memory;
+}
+
+/* The capacity is not stored: it is the count, rounded up to a power of two. */
+bool wni_reserve(wn_context *ctx, void *array, int64_t count, size_t size)
+{
+    if (count & (count - 1))
+        return true;
+    void *items;
+    memcpy(&items, array, sizeof items);
+    size_t bytes = (count ? 2 * (size_t)count : 1) * size;
+    items = realloc(items, bytes);
+    if (!items) {
+        wni_fail(ctx, WN_ERROR_MEMORY, "out of host memory for %zu bytes", bytes);
+        return false;
+    }
+    memcpy(array, &items, sizeof items);
+    return true;
+}

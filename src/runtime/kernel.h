@@ -1,0 +1,105 @@
+/* The seam between host and device, and all that a kernel's code sees of the runtime. A kernel is
+ * a name, a CPU function and a CUDA launcher over one plain struct of arguments. */
+#ifndef WNI_KERNEL_H
+#define WNI_KERNEL_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* A formula is written once, and compiled into CPU code and kernels alike. */
+#ifdef __CUDACC__
+#define WNI_FORMULA static inline __host__ __device__
+#else
+#define WNI_FORMULA static inline
+#endif
+
+/* Declares a launcher, which a .cu file defines and C code calls. */
+#ifdef __cplusplus
+#define WNI_LAUNCHER(name) extern "C" void name(const void *arguments, const wni_machine *machine)
+#else
+#define WNI_LAUNCHER(name) void name(const void *arguments, const wni_machine *machine)
+#endif
+
+/* Names a launcher in a wni_kernel, in builds that have it. */
+#ifdef WNI_HAVE_CUDA
+#define WNI_CUDA(launcher) launcher
+#else
+#define WNI_CUDA(launcher) NULL
+#endif
+
+/* Compiles a CPU function for several vector widths; the loader picks one. The body of an OpenMP
+ * region is a function of its own, so put this on a function that the region calls. */
+#if defined(__x86_64__) && !defined(__CUDACC__)
+#define WNI_VECTORIZED __attribute__((target_clones("avx512f", "avx2", "default")))
+#else
+#define WNI_VECTORIZED
+#endif
+
+typedef enum {
+    WNI_FAULT_NONE,
+    WNI_FAULT_LABEL, /* `value` in row `position` is not below `limit` classes */
+    WNI_FAULT_INDEX, /* `value` at `position` is not below `limit` */
+    WNI_FAULT_LOSS,  /* a loss is not finite */
+    WNI_FAULT_STALL  /* a bounded wait for another block ran out */
+} wni_fault_kind;
+
+typedef struct {
+    int32_t kind;
+    int64_t position, value, limit;
+} wni_fault;
+
+/* What a context keeps on the device, where a replay sees it change. */
+typedef struct {
+    int32_t halted;    /* the error word: optimizers do nothing while it is set */
+    wni_fault *report; /* host memory, read at every wait */
+    uint64_t seed;
+    uint64_t counter; /* Philox blocks drawn so far */
+} wni_state;
+
+typedef struct {
+    wni_state *state;
+    int threads;         /* CPU: OpenMP threads to use */
+    void *stream;        /* CUDA: where to launch */
+    int multiprocessors; /* CUDA; 0 on the CPU */
+    bool hopper;         /* CUDA: compute capability 9.0, with sm_90a code, and not `portable` */
+} wni_machine;
+
+typedef struct {
+    const char *name;
+    size_t size; /* of the struct of arguments */
+    void (*cpu)(const void *arguments, const wni_machine *machine);
+    void (*cuda)(const void *arguments, const wni_machine *machine);
+} wni_kernel;
+
+/* Reports bad data from inside a kernel. The first report stands. */
+WNI_FORMULA void wni_raise(wni_state *state, wni_fault_kind kind, int64_t position, int64_t value,
+                           int64_t limit)
+{
+#ifdef __CUDA_ARCH__
+    bool first = atomicExch(&state->halted, 1) == 0;
+#else
+    bool first = __atomic_exchange_n(&state->halted, 1, __ATOMIC_RELAXED) == 0;
+#endif
+    if (first) {
+        wni_fault fault = {(int32_t)kind, position, value, limit};
+        *state->report = fault;
+    }
+}
+
+WNI_FORMULA int64_t wni_ceil_div(int64_t a, int64_t b)
+{
+    return (a + b - 1) / b;
+}
+
+WNI_FORMULA int64_t wni_min(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
+}
+
+WNI_FORMULA int64_t wni_max(int64_t a, int64_t b)
+{
+    return a > b ? a : b;
+}
+
+#endif

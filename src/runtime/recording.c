@@ -1,0 +1,122 @@
+/* A recording is a list of launches and the blocks that they touch. It holds those blocks, so
+ * nothing made later can share memory with a replay. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/runtime.h"
+#include "warpnet/recording.h"
+
+typedef struct {
+    wni_block *block;
+    bool written;
+} touch;
+
+struct wn_recording {
+    wni_object object;
+    wni_call *calls;
+    touch *touches;
+    int64_t call_count, touch_count;
+    void *graph; /* the backend's compiled form, if it has one */
+};
+
+static void destroy(void *object)
+{
+    wn_recording *recording = object;
+    wni_device *device = recording->object.ctx->device;
+    if (recording->graph)
+        device->backend->discard(device, recording->graph);
+    for (int64_t i = 0; i < recording->call_count; i++)
+        free(recording->calls[i].arguments);
+    for (int64_t i = 0; i < recording->touch_count; i++)
+        wni_block_release(recording->touches[i].block);
+    free(recording->calls);
+    free(recording->touches);
+}
+
+static const wni_kind recording_kind = {"recording", destroy, NULL};
+
+void wni_recording_note(wn_context *ctx, const wni_kernel *kernel, const void *arguments)
+{
+    wn_recording *recording = ctx->recording;
+    if (!recording || !wni_reserve(ctx, &recording->calls, recording->call_count, sizeof(wni_call)))
+        return;
+    void *copy = wni_calloc(ctx, 1, kernel->size);
+    if (copy)
+        recording->calls[recording->call_count++] =
+            (wni_call){kernel, memcpy(copy, arguments, kernel->size)};
+}
+
+void wni_recording_touch(wni_block *block, bool written)
+{
+    wn_context *ctx = block->ctx;
+    wn_recording *recording = ctx->recording;
+    if (!recording)
+        return;
+    if (block->recording != ctx->recordings) {
+        if (!wni_reserve(ctx, &recording->touches, recording->touch_count, sizeof(touch)))
+            return;
+        block->recording = ctx->recordings;
+        block->place = recording->touch_count++;
+        recording->touches[block->place] = (touch){wni_block_hold(block), false};
+    }
+    recording->touches[block->place].written |= written;
+}
+
+void wn_record_begin(wn_context *ctx)
+{
+    if (!wni_ready(ctx, __func__))
+        return;
+    if (ctx->is_recording) {
+        wni_fail(ctx, WN_ERROR_STATE, "a recording is open already");
+        return;
+    }
+    ctx->recording = wni_adopt(wni_object_new(ctx, &recording_kind));
+    ctx->is_recording = true;
+    ctx->recordings++;
+}
+
+wn_recording *wn_record_end(wn_context *ctx)
+{
+    if (!ctx || !ctx->device)
+        return NULL;
+    wn_recording *draft = ctx->recording, *recording = NULL;
+    if (wni_ready(ctx, __func__) && !draft)
+        wni_fail(ctx, WN_ERROR_STATE, "%s",
+                 ctx->is_recording ? "a call failed while recording, so the recording is incomplete"
+                                   : "no recording is open; call wn_record_begin first");
+    ctx->recording = NULL;
+    ctx->is_recording = false;
+
+    const wni_backend *backend = ctx->device->backend;
+    if (draft && !ctx->status && backend->compile && draft->call_count)
+        wni_device_said(
+            ctx, backend->compile(ctx->device, draft->calls, draft->call_count, &draft->graph));
+    if (draft && !ctx->status && (recording = wni_object_new(ctx, &recording_kind))) {
+        wni_object owned = recording->object; /* the draft's contents move into the scope */
+        *recording = *draft;
+        recording->object = owned;
+        *draft = (wn_recording){.object = draft->object};
+    }
+    wni_drop(draft);
+    return recording;
+}
+
+wn_status wn_replay(wn_recording *recording)
+{
+    wn_context *ctx = wni_enter(__func__, recording, &recording_kind);
+    if (!ctx)
+        return wni_refusal(recording);
+    for (int64_t i = 0; i < recording->touch_count; i++) {
+        if (recording->touches[i].written)
+            wni_block_write(recording->touches[i].block);
+        else
+            wni_block_read(recording->touches[i].block);
+    }
+    if (recording->graph && !ctx->is_recording && !ctx->status) {
+        ctx->stats.launches += recording->call_count;
+        return wni_device_said(ctx, ctx->device->backend->replay(ctx->device, recording->graph));
+    }
+    for (int64_t i = 0; i < recording->call_count; i++)
+        wni_launch(ctx, recording->calls[i].kernel, recording->calls[i].arguments);
+    return ctx->status;
+}

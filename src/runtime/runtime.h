@@ -1,0 +1,145 @@
+/* The runtime as the rest of the library sees it: errors, objects, blocks and launches. */
+#ifndef WNI_RUNTIME_H
+#define WNI_RUNTIME_H
+
+#include "runtime/backend.h"
+
+#define WNI_PRINTF(text, first) __attribute__((format(printf, text, first)))
+
+typedef struct wni_object wni_object;
+typedef struct wni_block wni_block;
+typedef struct wni_slot wni_slot;
+typedef struct wni_slab wni_slab;
+
+enum { WNI_SIZE_CLASSES = 64 * 8, WNI_SLOT_BYTES = 256, WNI_MESSAGE_BYTES = 1024 };
+
+struct wn_context {
+    wni_device *device; /* NULL if wn_open failed */
+    wn_open_options options;
+    char note[WNI_MESSAGE_BYTES];
+
+    wn_status status;
+    char message[WNI_MESSAGE_BYTES];
+    const char *call; /* the public function that messages name */
+    int inner_calls;  /* open wni_begin calls: while there is one, `call` stays as it is */
+
+    wni_object *newest; /* the objects that scopes own, in order of depth */
+    int depth;
+    wni_slab *slabs;
+    wni_slot *first_free, *last_free;
+    int64_t free_slots;
+
+    wni_block *cache[WNI_SIZE_CLASSES];
+    wn_recording *recording; /* the one being made, if any */
+    bool is_recording;       /* also true if it could not be made */
+    uint64_t recordings;     /* how many were begun */
+
+    int no_grad;        /* open wn_no_grad_begin calls */
+    uint64_t tape_time; /* nodes noted so far */
+    wn_stats stats;
+};
+
+/* ---- Errors ---- */
+
+/* Records an error, unless one stands, and returns the status that stands. */
+WNI_PRINTF(3, 4) wn_status wni_fail(wn_context *ctx, wn_status status, const char *format, ...);
+/* Opens a public call that takes a context. False if the call must do nothing. */
+bool wni_ready(wn_context *ctx, const char *call);
+/* Zeroed host memory for free(), or NULL and an error. */
+void *wni_calloc(wn_context *ctx, size_t count, size_t size);
+/* Makes room for element `count` of a growing array, whose address is `array`. */
+bool wni_reserve(wn_context *ctx, void *array, int64_t count, size_t size);
+
+/* ---- Objects and scopes ---- */
+
+typedef struct {
+    const char *name;
+    void (*destroy)(void *object);
+    void (*keep)(void *object); /* optional: what wn_keep does besides moving it */
+} wni_kind;
+
+/* The first member of everything that a handle points to. */
+struct wni_object {
+    wn_context *ctx;
+    const wni_kind *kind; /* NULL once the object has ended */
+    wni_object *older, *newer;
+    int depth; /* of its scope, or WNI_HELD if another object owns it */
+};
+
+enum { WNI_HELD = -1 };
+
+/* Zeroed host memory of WNI_SLOT_BYTES, recycled late and readable until wn_close. */
+void *wni_slot_new(wn_context *ctx);
+void wni_slot_free(wn_context *ctx, void *slot);
+void wni_slots_close(wn_context *ctx);
+
+/* A zeroed object, of at most WNI_SLOT_BYTES, in the innermost scope. */
+void *wni_object_new(wn_context *ctx, const wni_kind *kind);
+/* Takes an object out of its scope and returns it: the caller now ends it, with wni_drop. */
+void *wni_adopt(void *object);
+void wni_drop(void *object);
+/* Ends every object of scopes this deep or deeper. */
+void wni_unwind(wn_context *ctx, int depth);
+
+/* Opens a public call that takes a handle. Returns its context, or NULL if the call must do
+ * nothing: an error stands, or the handle is NULL, ended or of another kind. */
+wn_context *wni_enter(const char *call, const void *object, const wni_kind *kind);
+/* Checks one more handle of an open call. */
+bool wni_accept(wn_context *ctx, const void *object, const wni_kind *kind);
+/* What a call that returns a status returns when wni_enter refused. */
+wn_status wni_refusal(const void *object);
+
+/* Bracket a call that is made of other calls. Errors inside name the outer call, and all that is
+ * made inside ends, except `result`, which stays on the tape. wni_end returns it, or NULL if an
+ * error stands. */
+void wni_begin(wn_context *ctx);
+void *wni_end(wn_context *ctx, void *result);
+
+/* ---- Blocks of device memory ---- */
+
+struct wni_block {
+    wn_context *ctx;
+    void *data;
+    size_t bytes;
+    int64_t holders;
+    uint64_t version;   /* counts writes, so that the tape notices them */
+    uint64_t recording; /* the last one that touched it, and its place in that one's list */
+    int64_t place;
+    bool unwritten; /* made while recording, and not replayed yet */
+    wni_block *next_cached;
+};
+
+wni_block *wni_block_new(wn_context *ctx, size_t bytes);
+/* The same for memory that the caller can do without: running out of it is no error. */
+wni_block *wni_block_try(wn_context *ctx, size_t bytes);
+wni_block *wni_block_hold(wni_block *block);
+void wni_block_release(wni_block *block);
+void wni_cache_trim(wn_context *ctx);
+/* Every pointer in a launch's arguments comes from one of these two, which tell an open recording
+ * what to hold. They give NULL for NULL. */
+const void *wni_block_read(wni_block *block);
+void *wni_block_write(wni_block *block);
+
+/* ---- Work. All of it does nothing while an error stands. ---- */
+
+/* Queues a kernel, or notes it if a recording is open. */
+void wni_launch(wn_context *ctx, const wni_kernel *kernel, const void *arguments);
+/* Launches that set and copy device memory. */
+void wni_set_bytes(wn_context *ctx, void *to, int byte, size_t bytes);
+void wni_copy_bytes(wn_context *ctx, void *to, const void *from, size_t bytes);
+/* These three are errors while recording. A download waits. */
+wn_status wni_upload(wn_context *ctx, void *to, const void *from, size_t bytes);
+wn_status wni_download(wn_context *ctx, void *to, const void *from, size_t bytes);
+wn_status wni_wait(wn_context *ctx);
+/* Turns a backend's answer into the context's status. */
+wn_status wni_device_said(wn_context *ctx, const char *failure);
+
+void wni_recording_note(wn_context *ctx, const wni_kernel *kernel, const void *arguments);
+void wni_recording_touch(wni_block *block, bool written);
+
+static inline bool wni_on_gpu(const wn_context *ctx)
+{
+    return ctx->device->machine.multiprocessors > 0;
+}
+
+#endif

@@ -1,0 +1,158 @@
+/* Objects and the scopes that own them. All owned objects of a context are in one list, sorted by
+ * the depth of their scope, so ending a scope pops the end of the list. */
+#include "runtime/runtime.h"
+
+static void attach(wni_object *object, int depth)
+{
+    wn_context *ctx = object->ctx;
+    wni_object *newer = NULL, *older = ctx->newest;
+    while (older && older->depth > depth) {
+        newer = older;
+        older = older->older;
+    }
+    object->depth = depth;
+    object->older = older;
+    object->newer = newer;
+    if (older)
+        older->newer = object;
+    *(newer ? &newer->older : &ctx->newest) = object;
+}
+
+void *wni_adopt(void *handle)
+{
+    wni_object *object = handle;
+    if (object && object->depth != WNI_HELD) {
+        if (object->older)
+            object->older->newer = object->newer;
+        *(object->newer ? &object->newer->older : &object->ctx->newest) = object->older;
+        object->depth = WNI_HELD;
+    }
+    return object;
+}
+
+void *wni_object_new(wn_context *ctx, const wni_kind *kind)
+{
+    wni_object *object = wni_slot_new(ctx);
+    if (object) {
+        object->ctx = ctx;
+        object->kind = kind;
+        attach(object, ctx->depth);
+    }
+    return object;
+}
+
+void wni_drop(void *handle)
+{
+    wni_object *object = wni_adopt(handle);
+    if (!object)
+        return;
+    object->kind->destroy(object);
+    object->kind = NULL;
+    wni_slot_free(object->ctx, object);
+}
+
+void wni_unwind(wn_context *ctx, int depth)
+{
+    while (ctx->newest && ctx->newest->depth >= depth)
+        wni_drop(ctx->newest);
+}
+
+bool wni_accept(wn_context *ctx, const void *handle, const wni_kind *kind)
+{
+    const wni_object *object = handle;
+    if (!object)
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "a %s is NULL", kind->name);
+    else if (object->ctx != ctx)
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "a %s belongs to another context", kind->name);
+    else if (!object->kind)
+        wni_fail(ctx, WN_ERROR_STATE,
+                 "a %s was freed, or its scope has ended; wn_keep moves one out of its scope",
+                 kind->name);
+    else if (object->kind != kind)
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "got a %s in place of a %s", object->kind->name,
+                 kind->name);
+    return object && !ctx->status;
+}
+
+wn_context *wni_enter(const char *call, const void *handle, const wni_kind *kind)
+{
+    const wni_object *object = handle;
+    bool usable = object && wni_ready(object->ctx, call) && wni_accept(object->ctx, object, kind);
+    return usable ? object->ctx : NULL;
+}
+
+wn_status wni_refusal(const void *handle)
+{
+    const wni_object *object = handle;
+    return object ? object->ctx->status : WN_ERROR_ARGUMENT;
+}
+
+void wni_begin(wn_context *ctx)
+{
+    ctx->inner_calls++;
+    ctx->depth++;
+}
+
+void *wni_end(wn_context *ctx, void *result)
+{
+    wni_object *object = ctx->status ? NULL : result;
+    bool moves = object && object->depth >= ctx->depth;
+    if (moves)
+        wni_adopt(object);
+    wni_unwind(ctx, ctx->depth--);
+    if (moves)
+        attach(object, ctx->depth);
+    ctx->inner_calls--;
+    return object;
+}
+
+void wn_scope_begin(wn_context *ctx)
+{
+    if (ctx && ctx->device)
+        ctx->depth++;
+}
+
+void wn_scope_end(wn_context *ctx)
+{
+    if (!ctx || !ctx->device)
+        return;
+    if (ctx->depth > ctx->inner_calls)
+        wni_unwind(ctx, ctx->depth--);
+    else if (wni_ready(ctx, __func__))
+        wni_fail(ctx, WN_ERROR_STATE, "no scope is open; each needs one wn_scope_begin");
+}
+
+/* Whether a scope owns the object. This works while an error stands. */
+static bool in_scope(const wni_object *object, const char *call)
+{
+    if (!object)
+        return false;
+    if (object->kind && object->depth != WNI_HELD)
+        return true;
+    wni_ready(object->ctx, call);
+    if (object->kind)
+        wni_fail(object->ctx, WN_ERROR_STATE, "this %s is part of another object, and ends with it",
+                 object->kind->name);
+    else
+        wni_fail(object->ctx, WN_ERROR_STATE, "the object was freed, or its scope has ended");
+    return false;
+}
+
+void *wn_keep(void *handle)
+{
+    wni_object *object = handle;
+    if (!in_scope(object, __func__))
+        return NULL;
+    if (object->kind->keep)
+        object->kind->keep(object);
+    int depth = object->depth;
+    if (depth > 0)
+        attach(wni_adopt(object), depth - 1);
+    return object;
+}
+
+void wn_free(void *object)
+{
+    if (in_scope(object, __func__))
+        wni_drop(object);
+}

@@ -1,0 +1,65 @@
+/* The tape: a node for each op that a gradient must pass, and one for each trainable tensor. */
+#ifndef WNI_TAPE_H
+#define WNI_TAPE_H
+
+#include "tensor/tensor.h"
+
+/* An op's gradient rule, written with ops. Given the gradient of the output, it sets grads[i] for
+ * each input that wni_wants. A gradient may keep a broadcast shape, and may be `grad` itself; the
+ * backward pass sums it to the input's shape, and frees whatever else the rule made. */
+typedef void (*wni_rule)(const wni_node *node, wn_tensor *grad, wn_tensor **grads);
+
+enum { WNI_SETTINGS_BYTES = 64, WNI_MAX_INPUTS = 8 };
+
+struct wni_node {
+    wn_context *ctx;
+    int64_t holders;
+
+    /* An op. A backward pass through it empties all of this but the name and the time. */
+    const char *name;
+    uint64_t time;
+    wni_rule rule;
+    int input_count;
+    bool frozen; /* a trainable tensor that collects nothing for now */
+    wn_tensor *inputs[WNI_MAX_INPUTS];
+    wn_tensor *output;
+    uint64_t versions; /* the sum of their blocks' versions when the op ran */
+    _Alignas(8) char settings[WNI_SETTINGS_BYTES];
+
+    /* A trainable tensor: the gradient collected. An op: the one that is on its way. */
+    wn_tensor *grad;
+    wni_node *next; /* in the backward pass's queue, or in the list of nodes to free */
+};
+
+/* Notes that `output` came from `inputs`, if a gradient can flow to any of them, and returns it, or
+ * NULL if an error stands. Call it after the launch. An input may be NULL, or something that only
+ * the rule needs. `settings` are copied into the node. */
+wn_tensor *wni_note(wn_tensor *output, wni_rule rule, wn_tensors inputs, const void *settings,
+                    size_t size);
+/* Whether an op on this tensor is noted now. False for NULL. */
+bool wni_is_taped(const wn_tensor *t);
+
+static inline bool wni_is_leaf(const wni_node *node)
+{
+    return node->time == 0;
+}
+
+static inline bool wni_wants(const wni_node *node, int input)
+{
+    const wn_tensor *t = node->inputs[input];
+    return t && t->node && !t->node->frozen;
+}
+
+/* If a wanted input is trainable itself, its collected gradient, else NULL. A rule may add to that
+ * directly and leave grads[input] NULL, which saves a launch. */
+wn_tensor *wni_collector(const wni_node *node, int input);
+
+/* A trainable tensor's collected gradient, or NULL and an error for any other tensor. */
+wn_tensor *wni_grad_of(const wn_tensor *t);
+
+uint64_t wni_node_versions(const wni_node *node);
+/* Lets go of an op's tensors. */
+void wni_node_empty(wni_node *node);
+void wni_node_release(wni_node *node);
+
+#endif
