@@ -1,6 +1,7 @@
 /* Assertions, and the memory and files that last for one test. */
 #define _XOPEN_SOURCE 700 /* NOLINT(bugprone-reserved-identifier): for nftw */
 #include <ftw.h>
+#include <locale.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -77,6 +78,7 @@ void end_test(void)
     if (folder)
         nftw(folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
     folder = NULL;
+    setlocale(LC_ALL, "C");
     while (chunks) {
         chunk *next = chunks->next;
         free(chunks);

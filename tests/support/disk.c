@@ -1,0 +1,51 @@
+#include <locale.h>
+#include <stdlib.h>
+#include <string.h>
+#include <zlib.h>
+
+#include "io/io.h"
+#include "support/disk.h"
+
+const char *put_file(const char *name, const void *bytes, size_t size)
+{
+    const char *path = scratch_path(name);
+    FILE *file = fopen(path, "wb");
+    assert_true(file && fwrite(bytes, 1, size, file) == size && fclose(file) == 0);
+    return path;
+}
+
+const char *put_text(const char *name, const char *text)
+{
+    return put_file(name, text, strlen(text));
+}
+
+const char *put_zipped(const char *name, const void *bytes, size_t size)
+{
+    const char *path = scratch_path(name);
+    gzFile file = gzopen(path, "ab");
+    assert_true(file && gzfwrite(bytes, 1, size, file) == size && gzclose(file) == Z_OK);
+    return path;
+}
+
+char *content_of(const char *path, size_t *size)
+{
+    wni_io_error error = {0};
+    wni_file file;
+    if (!wni_file_read(path, &file, &error)) {
+        fail_msg("%s", error.message);
+        return test_memory(1);
+    }
+    char *content = memcpy(test_memory(file.size + 1), file.data, file.size);
+    free(file.data);
+    if (size)
+        *size = file.size;
+    return content;
+}
+
+void use_german_locale(void)
+{
+    if (setlocale(LC_ALL, "de_DE.UTF-8"))
+        return;
+    print_message("skipped: the locale de_DE.UTF-8 is not installed\n");
+    skip();
+}

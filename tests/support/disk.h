@@ -1,0 +1,16 @@
+/* Files for tests of readers and writers. */
+#ifndef TESTS_DISK_H
+#define TESTS_DISK_H
+
+#include "support/support.h"
+
+/* These make a file in the test's folder and return its path. put_zipped appends a gzip member. */
+const char *put_file(const char *name, const void *bytes, size_t size);
+const char *put_text(const char *name, const char *text);
+const char *put_zipped(const char *name, const void *bytes, size_t size);
+/* A file's unzipped content and a zero byte, which last until the test ends. `size` may be NULL. */
+char *content_of(const char *path, size_t *size);
+/* Gives the process decimal commas until the test ends, or skips it if no such locale is there. */
+void use_german_locale(void);
+
+#endif
