@@ -4,8 +4,13 @@
 
 #include "warpnet/autograd.h"
 #include "warpnet/context.h"
+#include "warpnet/dataset.h"
 #include "warpnet/elementwise.h"
+#include "warpnet/fit.h"
+#include "warpnet/loss.h"
 #include "warpnet/matmul.h"
+#include "warpnet/model.h"
+#include "warpnet/optimizer.h"
 #include "warpnet/random.h"
 #include "warpnet/rearrange.h"
 #include "warpnet/recording.h"

@@ -1,0 +1,85 @@
+/* Training a model on a data set, and measuring it. Inside an epoch the host only queues work. */
+#ifndef WARPNET_FIT_H
+#define WARPNET_FIT_H
+
+#include "loss.h"
+
+WN_BEGIN_API
+
+/* NaN stands for what was not measured. */
+typedef struct {
+    double loss;     /* the mean over all rows */
+    double accuracy; /* 0 to 1, under either cross-entropy */
+} wn_metrics;
+
+typedef struct {
+    int64_t batch; /* rows at a time; it changes only the memory needed. Default 4096 */
+    wn_loss_options loss;
+} wn_evaluate_options;
+
+/* `options` may be NULL. */
+wn_metrics wn_evaluate(const wn_model *model, const wn_dataset *data,
+                       const wn_evaluate_options *options);
+
+/* How the optimizer's rate is scaled at each step of a run, after any warm-up. */
+typedef enum {
+    WN_CONSTANT,
+    WN_COSINE,    /* half a cosine wave, from 1 to 0 at the end of the last epoch */
+    WN_STEP_DECAY /* times `decay` after every `decay_epochs` */
+} wn_schedule;
+
+/* How a step runs. All do the same training, within rounding. */
+typedef enum {
+    WN_FASTEST,  /* the fused engine where it applies and pays, else a recording */
+    WN_FUSED,    /* many steps in one kernel; an error where that does not apply */
+    WN_RECORDED, /* the layers' ops, recorded once and replayed */
+    WN_EAGER     /* op by op */
+} wn_engine;
+
+const char *wn_engine_name(wn_engine engine); /* "fused", "recorded" or "eager" */
+
+typedef struct {
+    int64_t number;      /* from 1 */
+    wn_metrics training; /* of the batches, as they were trained on */
+    wn_metrics validation;
+    float lr;       /* of its last step */
+    int64_t steps;  /* that it made */
+    double seconds; /* that they took */
+} wn_epoch;
+
+typedef struct {
+    int64_t epochs; /* required */
+    int64_t batch;  /* default 32; an epoch's last batch may be shorter */
+    wn_loss_options loss;
+    const wn_dataset *validation; /* evaluated after each epoch */
+    bool in_order;                /* do not shuffle the rows each epoch */
+
+    wn_schedule schedule;
+    int64_t warmup_steps; /* the rate first rises in a line over this many steps */
+    int64_t decay_epochs; /* required by WN_STEP_DECAY */
+    float decay;          /* default 0.1 */
+
+    int64_t max_steps; /* stop once the run has made this many; the schedule stays as it is */
+    bool (*on_epoch)(const wn_epoch *epoch, void *user); /* returns whether to go on */
+    void *user;
+    bool quiet; /* else a bar on a terminal, or a line an epoch, goes to stderr */
+    wn_engine engine;
+} wn_fit_options;
+
+typedef struct {
+    wn_status status;
+    wn_engine engine;          /* the one that ran */
+    const char *why_not_fused; /* "" if it was; a string constant */
+    wn_epoch last;
+    int64_t steps;
+    double seconds;     /* of all steps, without validation and callbacks */
+    double us_per_step; /* in the median epoch; the first counts only if it is alone */
+} wn_fit_result;
+
+/* Trains the optimizer's parameters, starting from cleared gradients. */
+wn_fit_result wn_fit(wn_model *model, wn_optimizer *optimizer, const wn_dataset *data,
+                     const wn_fit_options *options);
+
+WN_END_API
+
+#endif

@@ -1,0 +1,42 @@
+/* Models: a list of layers, numbered from 0 as in PyTorch's nn.Sequential. */
+#ifndef WARPNET_MODEL_H
+#define WARPNET_MODEL_H
+
+#include "elementwise.h"
+
+WN_BEGIN_API
+
+/* Dense layers from each width to the next, with the activation between them. */
+wn_model *wn_mlp(wn_context *ctx, wn_shape widths, wn_activation activation);
+
+/* A model with no layers yet, for rows of `inputs` numbers. */
+wn_model *wn_sequential(wn_context *ctx, int64_t inputs);
+/* A weight [outputs, inputs] and a bias [outputs], uniform within 1 / sqrt(inputs). */
+wn_status wn_append_dense(wn_model *model, int64_t outputs);
+wn_status wn_append_activation(wn_model *model, wn_activation activation);
+/* wn_dropout while training; nothing otherwise. */
+wn_status wn_append_dropout(wn_model *model, float rate);
+
+/* Each layer's weight, then its bias. The model owns the tensors, and the list lasts until a layer
+ * is appended. */
+wn_tensors wn_parameters(const wn_model *model);
+
+/* A model with the same layers and its own copy of the parameters. */
+wn_model *wn_copy_model(const wn_model *model);
+/* Overwrites the parameters of `to` with those of a model of the same shape. */
+wn_status wn_assign_model(wn_model *to, const wn_model *from);
+
+/* Runs the layers, on the tape. The last axis of x holds a row, and becomes the outputs; or the
+ * first counts rows and the rest are flattened, as for images. uint8 is read as value / 255. */
+wn_tensor *wn_forward(const wn_model *model, const wn_tensor *x);
+/* Whether wn_forward applies dropout, as it does at first. wn_fit always does. */
+wn_status wn_set_training(wn_model *model, bool training);
+/* wn_forward with no dropout and no tape. A classifier gives logits; see wn_argmax, wn_softmax. */
+wn_tensor *wn_predict(const wn_model *model, const wn_tensor *x);
+
+/* Zeroes each element with probability `rate`, and scales the rest by 1 / (1 - rate). */
+wn_tensor *wn_dropout(const wn_tensor *x, float rate);
+
+WN_END_API
+
+#endif

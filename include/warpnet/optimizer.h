@@ -1,0 +1,34 @@
+/* Optimizers, by PyTorch's formulas. One holds its parameters, which must be trainable. */
+#ifndef WARPNET_OPTIMIZER_H
+#define WARPNET_OPTIMIZER_H
+
+#include "tensor.h"
+
+WN_BEGIN_API
+
+typedef struct {
+    float lr; /* the learning rate; required */
+    float momentum;
+    bool nesterov;
+    float weight_decay;
+} wn_sgd_options;
+
+wn_optimizer *wn_sgd(wn_tensors parameters, const wn_sgd_options *options);
+
+typedef struct {
+    float lr;           /* required */
+    float beta1, beta2; /* default 0.9 and 0.999 */
+    float epsilon;      /* default 1e-8 */
+    float weight_decay; /* default 0, which is Adam */
+} wn_adamw_options;
+
+wn_optimizer *wn_adamw(wn_tensors parameters, const wn_adamw_options *options);
+
+/* Applies the gradients that the parameters have collected, and clears them. */
+wn_status wn_step(wn_optimizer *optimizer);
+/* Sets the rate of later steps, replayed ones too, without waiting for the device. */
+wn_status wn_set_lr(wn_optimizer *optimizer, float lr);
+
+WN_END_API
+
+#endif

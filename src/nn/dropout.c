@@ -1,0 +1,39 @@
+/* Dropout is a product with a random mask, so its gradient is that of wn_mul. */
+#include "nn/dropout.h"
+#include "tensor/tensor.h"
+
+static void mask_cpu(const void *arguments, const wni_machine *machine)
+{
+    const wni_dropout_args *a = arguments;
+    int64_t blocks = wni_dropout_blocks(a->rows, a->width);
+#pragma omp parallel for num_threads(machine->threads) if (blocks > 4096)
+    for (int64_t block = 0; block < blocks; block++)
+        wni_dropout_fill(a, machine->state, block);
+    machine->state->counter += (uint64_t)blocks;
+}
+
+static const wni_kernel mask_kernel = {"dropout", sizeof(wni_dropout_args), mask_cpu,
+                                       WNI_CUDA(wni_dropout_cuda)};
+
+bool wni_is_dropout_rate(wn_context *ctx, float rate)
+{
+    if (!(rate >= 0 && rate < 1))
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "the dropout rate is %g; give at least 0 and less than 1",
+                 rate);
+    return !ctx->status;
+}
+
+wn_tensor *wn_dropout(const wn_tensor *x, float rate)
+{
+    wn_context *ctx = WNI_FLOATS(__func__, x);
+    if (!ctx || !wni_is_dropout_rate(ctx, rate))
+        return NULL;
+    if (rate == 0 || !x->count)
+        return wn_reshape(x, x->shape);
+    wni_begin(ctx);
+    int64_t width = x->shape.rank ? x->shape.dims[x->shape.rank - 1] : 1;
+    wn_tensor *mask = wni_empty(ctx, x->shape, WN_FLOAT32);
+    wni_launch(ctx, &mask_kernel,
+               &(wni_dropout_args){wni_write(mask), x->count / width, width, rate});
+    return wni_end(ctx, wn_mul(x, mask));
+}

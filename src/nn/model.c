@@ -1,0 +1,179 @@
+/* Building and copying models. */
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "nn/dropout.h"
+#include "nn/model.h"
+#include "ops/elementwise/activation.h"
+
+static void destroy(void *object)
+{
+    wn_model *model = object;
+    for (int i = 0; i < model->parameter_count; i++)
+        wni_drop(model->parameters[i]);
+    free(model->parameters);
+    free(model->layers);
+}
+
+const wni_kind wni_model_kind = {"model", destroy, NULL};
+
+static bool is_width(wn_context *ctx, int64_t width)
+{
+    if (width < 1)
+        wni_fail(ctx, WN_ERROR_SHAPE, "a width is %" PRId64 "; each must be 1 or more", width);
+    return width >= 1;
+}
+
+static bool is_activation(wn_context *ctx, wn_activation activation)
+{
+    if (!wni_activation_name(activation))
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "%d is no wn_activation", (int)activation);
+    return !ctx->status;
+}
+
+wn_model *wn_sequential(wn_context *ctx, int64_t inputs)
+{
+    if (!wni_ready(ctx, __func__) || !is_width(ctx, inputs))
+        return NULL;
+    wn_model *model = wni_object_new(ctx, &wni_model_kind);
+    if (model) {
+        model->inputs = model->outputs = inputs;
+        model->training = true;
+    }
+    return model;
+}
+
+static wn_tensor *add_parameter(wn_model *model, wn_tensor *t)
+{
+    if (!t || !wni_reserve(model->object.ctx, &model->parameters, model->parameter_count,
+                           sizeof(wn_tensor *)))
+        return NULL;
+    wn_tensor *held = wni_hold(wn_trainable(t));
+    if (held)
+        model->parameters[model->parameter_count++] = held;
+    return held;
+}
+
+wn_status wni_append(wn_model *model, wni_layer layer)
+{
+    wn_context *ctx = model->object.ctx;
+    if (ctx->status || !wni_reserve(ctx, &model->layers, model->layer_count, sizeof layer))
+        return ctx->status;
+    int before = model->parameter_count;
+    layer.weight = add_parameter(model, layer.weight);
+    layer.bias = add_parameter(model, layer.bias);
+    if (ctx->status) {
+        while (model->parameter_count > before)
+            wni_drop(model->parameters[--model->parameter_count]);
+        return ctx->status;
+    }
+    model->layers[model->layer_count++] = layer;
+    if (layer.weight)
+        model->outputs = layer.weight->shape.dims[0];
+    return WN_OK;
+}
+
+wn_status wn_append_dense(wn_model *model, int64_t outputs)
+{
+    wn_context *ctx = wni_enter(__func__, model, &wni_model_kind);
+    if (!ctx || !is_width(ctx, outputs))
+        return wni_refusal(model);
+    wni_begin(ctx);
+    float bound = (float)(1 / sqrt((double)model->outputs));
+    wn_tensor *weight = wn_uniform(ctx, WN_SHAPE(outputs, model->outputs), -bound, bound);
+    wn_tensor *bias = wn_uniform(ctx, WN_SHAPE(outputs), -bound, bound);
+    wni_append(model, (wni_layer){.kind = WNI_DENSE, .weight = weight, .bias = bias});
+    wni_end(ctx, NULL);
+    return ctx->status;
+}
+
+wn_status wn_append_activation(wn_model *model, wn_activation activation)
+{
+    wn_context *ctx = wni_enter(__func__, model, &wni_model_kind);
+    if (!ctx || !is_activation(ctx, activation))
+        return wni_refusal(model);
+    return wni_append(model, (wni_layer){.kind = WNI_ACTIVATION, .activation = activation});
+}
+
+wn_status wn_append_dropout(wn_model *model, float rate)
+{
+    wn_context *ctx = wni_enter(__func__, model, &wni_model_kind);
+    if (!ctx || !wni_is_dropout_rate(ctx, rate))
+        return wni_refusal(model);
+    return wni_append(model, (wni_layer){.kind = WNI_DROPOUT, .rate = rate});
+}
+
+wn_model *wn_mlp(wn_context *ctx, wn_shape widths, wn_activation activation)
+{
+    if (!wni_ready(ctx, __func__) || !is_activation(ctx, activation))
+        return NULL;
+    if (widths.rank < 2 || widths.rank > WN_MAX_DIMS) {
+        wni_fail(ctx, WN_ERROR_SHAPE, "got %d widths; give 2 to %d, from the inputs to the outputs",
+                 widths.rank, WN_MAX_DIMS);
+        return NULL;
+    }
+    wni_begin(ctx);
+    wn_model *model = wn_sequential(ctx, widths.dims[0]);
+    for (int i = 1; i < widths.rank; i++) {
+        if (i > 1)
+            wn_append_activation(model, activation);
+        wn_append_dense(model, widths.dims[i]);
+    }
+    return wni_end(ctx, model);
+}
+
+wn_tensors wn_parameters(const wn_model *model)
+{
+    if (!wni_enter(__func__, model, &wni_model_kind))
+        return (wn_tensors){0, NULL};
+    return (wn_tensors){model->parameter_count, model->parameters};
+}
+
+wn_status wn_set_training(wn_model *model, bool training)
+{
+    if (!wni_enter(__func__, model, &wni_model_kind))
+        return wni_refusal(model);
+    model->training = training;
+    return WN_OK;
+}
+
+wn_model *wn_copy_model(const wn_model *model)
+{
+    wn_context *ctx = wni_enter(__func__, model, &wni_model_kind);
+    if (!ctx)
+        return NULL;
+    wni_begin(ctx);
+    wn_model *copy = wn_sequential(ctx, model->inputs);
+    wn_set_training(copy, model->training);
+    for (int i = 0; copy && i < model->layer_count; i++) {
+        wni_layer layer = model->layers[i];
+        layer.weight = wn_copy(wn_detach(layer.weight));
+        layer.bias = wn_copy(wn_detach(layer.bias));
+        wni_append(copy, layer);
+    }
+    return wni_end(ctx, copy);
+}
+
+wn_status wn_assign_model(wn_model *to, const wn_model *from)
+{
+    const wn_model *either = to ? to : from;
+    wn_context *ctx = wni_enter(__func__, either, &wni_model_kind);
+    if (!ctx || !wni_accept(ctx, to, &wni_model_kind) || !wni_accept(ctx, from, &wni_model_kind) ||
+        !to || !from)
+        return wni_refusal(either);
+    if (to->parameter_count != from->parameter_count)
+        return wni_fail(ctx, WN_ERROR_SHAPE, "one model has %d parameter tensors, the other %d",
+                        to->parameter_count, from->parameter_count);
+    for (int i = 0; i < to->parameter_count; i++) {
+        const wn_shape *a = &to->parameters[i]->shape, *b = &from->parameters[i]->shape;
+        if (!wni_same_shape(a, b))
+            return wni_fail(ctx, WN_ERROR_SHAPE, "parameter %d is %s in one model, %s in the other",
+                            i, wni_show(a).text, wni_show(b).text);
+    }
+    wni_begin(ctx);
+    for (int i = 0; i < to->parameter_count; i++)
+        wn_assign(to->parameters[i], from->parameters[i]);
+    wni_end(ctx, NULL);
+    return ctx->status;
+}

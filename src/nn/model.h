@@ -1,0 +1,34 @@
+/* A model's layers, as the trainer and the file formats see them. */
+#ifndef WNI_MODEL_H
+#define WNI_MODEL_H
+
+#include "tensor/tensor.h"
+
+typedef enum { WNI_DENSE, WNI_ACTIVATION, WNI_DROPOUT } wni_layer_kind;
+
+typedef struct {
+    wni_layer_kind kind;
+    wn_tensor *weight, *bias; /* either may be NULL */
+    wn_activation activation;
+    float rate; /* of dropout */
+} wni_layer;
+
+struct wn_model {
+    wni_object object;
+    int64_t inputs, outputs;
+    wni_layer *layers;
+    wn_tensor **parameters; /* the layers' own handles, in order */
+    int layer_count, parameter_count;
+    bool training;
+    struct wni_preprocessing *preprocessing; /* or NULL */
+};
+
+extern const wni_kind wni_model_kind;
+
+/* Appends a layer whose tensors fit the model's outputs. Makes them trainable, and holds them. */
+wn_status wni_append(wn_model *model, wni_layer layer);
+
+/* Runs the layers on float32 [rows, inputs]. */
+wn_tensor *wni_run_layers(const wn_model *model, const wn_tensor *x, bool training);
+
+#endif

@@ -1,0 +1,90 @@
+/* Making optimizers. */
+#include <float.h>
+#include <stdlib.h>
+
+#include "optim/optimizer.h"
+#include "tensor/tape.h"
+
+static void destroy(void *object)
+{
+    wn_optimizer *optimizer = object;
+    for (int i = 0; i < optimizer->count; i++) {
+        wni_drop(optimizer->tracked[i].parameter);
+        wni_drop(optimizer->tracked[i].moments[0]);
+        wni_drop(optimizer->tracked[i].moments[1]);
+    }
+    free(optimizer->tracked);
+    wni_block_release(optimizer->clock);
+}
+
+const wni_kind wni_optimizer_kind = {"optimizer", destroy, NULL};
+
+static void expect_below(wn_context *ctx, const char *name, float value, float limit)
+{
+    if (!(value >= 0 && value < limit))
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "%s is %g; give at least 0%s", name, value,
+                 limit == 1 ? " and less than 1" : ", and a finite number");
+}
+
+static void check_parameters(wn_context *ctx, wn_tensors parameters)
+{
+    for (int i = 0; i < parameters.count && wni_grad_of(parameters.items[i]); i++)
+        for (int j = 0; j < i; j++)
+            if (parameters.items[i]->node == parameters.items[j]->node)
+                wni_fail(ctx, WN_ERROR_ARGUMENT, "parameters %d and %d are the same tensor", j, i);
+}
+
+static wn_optimizer *create(wn_context *ctx, wn_tensors parameters, wni_update_rule rule, float lr)
+{
+    if (!(lr > 0 && lr <= FLT_MAX))
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "lr is %g; set the learning rate to a number above 0", lr);
+    expect_below(ctx, rule.adamw ? "beta1" : "momentum", rule.beta1, 1);
+    expect_below(ctx, "beta2", rule.beta2, 1);
+    expect_below(ctx, "epsilon", rule.epsilon, INFINITY);
+    expect_below(ctx, "weight_decay", rule.weight_decay, INFINITY);
+    if (rule.nesterov && rule.beta1 == 0)
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "nesterov needs a momentum above 0");
+    if (ctx->is_recording)
+        wni_fail(ctx, WN_ERROR_STATE, "each replay would reset it; make it before wn_record_begin");
+    check_parameters(ctx, parameters);
+    if (ctx->status)
+        return NULL;
+
+    wni_begin(ctx);
+    wn_optimizer *optimizer = wni_object_new(ctx, &wni_optimizer_kind);
+    if (optimizer) {
+        optimizer->rule = rule;
+        optimizer->clock = wni_block_new(ctx, sizeof(wni_clock));
+        wni_set_bytes(ctx, wni_block_write(optimizer->clock), 0, sizeof(wni_clock));
+        wn_set_lr(optimizer, lr);
+        optimizer->tracked = wni_calloc(ctx, (size_t)parameters.count, sizeof(wni_tracked));
+    }
+    for (int i = 0; optimizer && optimizer->tracked && i < parameters.count; i++) {
+        wni_tracked *tracked = &optimizer->tracked[optimizer->count++];
+        tracked->parameter = wni_hold(parameters.items[i]);
+        for (int m = 0; m < wni_moment_count(&rule); m++)
+            tracked->moments[m] = wni_adopt(wn_zeros(ctx, parameters.items[i]->shape));
+    }
+    return wni_end(ctx, optimizer);
+}
+
+wn_optimizer *wn_sgd(wn_tensors parameters, const wn_sgd_options *options)
+{
+    wn_context *ctx = wni_operands(__func__, parameters, true);
+    wn_sgd_options o = options ? *options : (wn_sgd_options){0};
+    wni_update_rule rule = {
+        .nesterov = o.nesterov, .beta1 = o.momentum, .weight_decay = o.weight_decay};
+    return ctx ? create(ctx, parameters, rule, o.lr) : NULL;
+}
+
+wn_optimizer *wn_adamw(wn_tensors parameters, const wn_adamw_options *options)
+{
+    wn_context *ctx = wni_operands(__func__, parameters, true);
+    wn_adamw_options o = options ? *options : (wn_adamw_options){0};
+    wni_update_rule rule = {.adamw = true,
+                            .beta1 = o.beta1 != 0 ? o.beta1 : 0.9f,
+                            .beta2 = o.beta2 != 0 ? o.beta2 : 0.999f,
+                            .epsilon = o.epsilon != 0 ? o.epsilon : 1e-8f,
+                            .weight_decay = o.weight_decay};
+    return ctx ? create(ctx, parameters, rule, o.lr) : NULL;
+}

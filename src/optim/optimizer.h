@@ -1,0 +1,26 @@
+/* An optimizer, as the trainer and checkpoints see it. */
+#ifndef WNI_OPTIMIZER_H
+#define WNI_OPTIMIZER_H
+
+#include "optim/update.h"
+#include "tensor/tensor.h"
+
+typedef struct {
+    wn_tensor *parameter;
+    wn_tensor *moments[2]; /* the first wni_moment_count of them */
+} wni_tracked;
+
+struct wn_optimizer {
+    wni_object object;
+    wni_update_rule rule;
+    wni_block *clock; /* one wni_clock */
+    wni_tracked *tracked;
+    int count;
+};
+
+extern const wni_kind wni_optimizer_kind;
+
+/* Puts later steps under a schedule, of which `done` steps are behind. */
+void wni_start_run(wn_optimizer *optimizer, wni_schedule schedule, int64_t done);
+
+#endif

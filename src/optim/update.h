@@ -1,0 +1,137 @@
+/* The optimizers' and schedules' formulas, for the CPU, the plain kernel and the fused engine. */
+#ifndef WNI_UPDATE_H
+#define WNI_UPDATE_H
+
+#include <math.h>
+
+#include "runtime/kernel.h"
+#include "warpnet/fit.h"
+
+typedef struct {
+    bool adamw, nesterov;
+    float beta1; /* SGD's momentum */
+    float beta2, epsilon, weight_decay;
+} wni_update_rule;
+
+/* How many running means a rule keeps beside each weight. */
+WNI_FORMULA int wni_moment_count(const wni_update_rule *rule)
+{
+    return rule->adamw ? 2 : rule->beta1 != 0;
+}
+
+/* A schedule over one run, in steps. All zeros is a constant rate. */
+typedef struct {
+    wn_schedule kind;
+    int64_t steps, warmup, decay_steps;
+    float decay;
+} wni_schedule;
+
+/* What changes from one step to the next: the rate, and AdamW's two corrections. */
+typedef struct {
+    float lr, first_gain, second_gain;
+} wni_pace;
+
+/* An optimizer's place in time. It lives on the device, so that replays move it on. */
+typedef struct {
+    int64_t steps;     /* made so far */
+    int64_t run_steps; /* made so far in the run that `schedule` covers */
+    wni_schedule schedule;
+    float lr;
+    wni_pace pace; /* of the latest step */
+} wni_clock;
+
+WNI_FORMULA double wni_schedule_factor(const wni_schedule *s, int64_t step)
+{
+    if (step < s->warmup)
+        return (double)(step + 1) / (double)s->warmup;
+    if (s->kind == WN_COSINE)
+        return 0.5 + 0.5 * cos(3.141592653589793 * (double)(step - s->warmup) /
+                               (double)(s->steps - s->warmup));
+    int64_t decays = s->kind == WN_STEP_DECAY ? step / s->decay_steps : 0;
+    return decays ? pow((double)s->decay, (double)decays) : 1;
+}
+
+/* The pace of the step that comes `ahead` steps after the next. */
+WNI_FORMULA wni_pace wni_pace_of(const wni_update_rule *rule, const wni_clock *clock, int64_t ahead)
+{
+    double lr = clock->lr * wni_schedule_factor(&clock->schedule, clock->run_steps + ahead);
+    wni_pace pace = {(float)lr, 1, 1};
+    if (rule->adamw) {
+        double t = (double)(clock->steps + ahead + 1);
+        pace.first_gain = (float)(1 / (1 - pow((double)rule->beta1, t)));
+        pace.second_gain = (float)(1 / sqrt(1 - pow((double)rule->beta2, t)));
+    }
+    return pace;
+}
+
+WNI_FORMULA void wni_clock_advance(const wni_update_rule *rule, wni_clock *clock, int64_t steps)
+{
+    clock->pace = wni_pace_of(rule, clock, steps - 1);
+    clock->steps += steps;
+    clock->run_steps += steps;
+}
+
+/* The mean of a gradient that has died decays into denormal numbers, which are slow on a CPU. */
+WNI_FORMULA float wni_flushed(float x)
+{
+    return fabsf(x) < 1e-30f ? 0.0f : x;
+}
+
+/* Returns the new weight, and moves its two moments on. One that the rule does not keep is 0. */
+WNI_FORMULA float wni_update(const wni_update_rule *rule, wni_pace pace, float weight, float grad,
+                             float *first, float *second)
+{
+    if (rule->adamw) {
+        *first = wni_flushed(rule->beta1 * *first + (1 - rule->beta1) * grad);
+        *second = wni_flushed(rule->beta2 * *second + (1 - rule->beta2) * grad * grad);
+        float direction =
+            *first * pace.first_gain / (sqrtf(*second) * pace.second_gain + rule->epsilon);
+        return weight - pace.lr * (rule->weight_decay * weight + direction);
+    }
+    grad += rule->weight_decay * weight;
+    *first = wni_flushed(rule->beta1 * *first + grad);
+    return weight - pace.lr * (rule->nesterov ? grad + rule->beta1 * *first : *first);
+}
+
+/* ---- The kernels ---- */
+
+enum { WNI_UPDATES_A_LAUNCH = 32 };
+
+typedef struct {
+    float *weights, *grads, *moments[2];
+    int64_t count;
+} wni_update_item;
+
+/* Updates each item at the clock's pace, unless the device has halted, and clears its gradients. */
+typedef struct {
+    wni_update_rule rule;
+    const wni_clock *clock;
+    int item_count;
+    wni_update_item items[WNI_UPDATES_A_LAUNCH];
+} wni_update_args;
+
+typedef enum { WNI_CLOCK_TICK, WNI_CLOCK_SET_LR, WNI_CLOCK_START_RUN } wni_clock_action;
+
+typedef struct {
+    wni_clock_action action;
+    wni_clock *clock;
+    wni_update_rule rule;
+    wni_clock values; /* what is set */
+} wni_clock_args;
+
+WNI_FORMULA void wni_clock_act(const wni_clock_args *a, const wni_state *state)
+{
+    if (a->action == WNI_CLOCK_SET_LR) {
+        a->clock->lr = a->values.lr;
+    } else if (a->action == WNI_CLOCK_START_RUN) {
+        a->clock->schedule = a->values.schedule;
+        a->clock->run_steps = a->values.run_steps;
+    } else if (!state->halted) {
+        wni_clock_advance(&a->rule, a->clock, 1);
+    }
+}
+
+WNI_LAUNCHER(wni_clock_cuda);
+WNI_LAUNCHER(wni_update_cuda);
+
+#endif
