@@ -41,6 +41,8 @@ static cudaError_t create(cuda_device *gpu)
     error = error ? error : cudaStreamCreateWithFlags(&gpu->capture, cudaStreamNonBlocking);
     error = error ? error : cudaHostAlloc(&report, sizeof(wni_fault), cudaHostAllocMapped);
     error = error ? error : cudaMalloc(&state, sizeof(wni_state));
+    error = error ? error : cudaMalloc(&machine->mailbox, WNI_MAILBOX_BYTES);
+    error = error ? error : cudaMemsetAsync(machine->mailbox, 0, WNI_MAILBOX_BYTES, stream);
     machine->stream = stream;
     machine->state = state;
     gpu->device.report = report;
@@ -177,6 +179,7 @@ static void cuda_close(wni_device *device)
     if (gpu->capture)
         cudaStreamDestroy(gpu->capture);
     cudaFree(device->machine.state);
+    cudaFree(device->machine.mailbox);
     cudaFreeHost(device->report);
     cudaGetLastError();
     free(gpu);

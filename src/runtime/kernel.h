@@ -57,10 +57,13 @@ typedef struct {
     uint64_t counter; /* Philox blocks drawn so far */
 } wni_state;
 
+enum { WNI_MAILBOX_BYTES = 1 << 20 };
+
 typedef struct {
     wni_state *state;
     int threads;         /* CPU: OpenMP threads to use */
     void *stream;        /* CUDA: where to launch */
+    void *mailbox;       /* CUDA: where blocks pass values; a kernel finds and leaves it zeroed */
     int multiprocessors; /* CUDA; 0 on the CPU */
     bool hopper;         /* CUDA: compute capability 9.0, with sm_90a code, and not `portable` */
 } wni_machine;

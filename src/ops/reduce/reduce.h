@@ -1,0 +1,103 @@
+/* What a reduction computes, for both backends. Each element is lifted to a partial result, and
+ * partial results merge in an order that depends on the shape and the device alone. */
+#ifndef WNI_REDUCE_H
+#define WNI_REDUCE_H
+
+#include <math.h>
+
+#include "runtime/kernel.h"
+
+typedef enum {
+    WNI_FOLD_SUM,
+    WNI_FOLD_SQUARES, /* the sum of (x - centre)^2 */
+    WNI_FOLD_PEAK,    /* the largest sign * x, and where it is */
+    WNI_FOLD_SOFTMAX  /* the largest x, and the sum of exp(x - largest) */
+} wni_fold;
+
+typedef struct {
+    float value;
+    union {
+        int32_t index; /* of a peak */
+        float weight;  /* of a softmax */
+    };
+} wni_partial;
+
+/* x is [outer, length, inner]; the centres and the results are [outer, inner]. */
+typedef struct {
+    wni_fold fold;
+    int64_t outer, length, inner;
+    const float *x, *centres;
+    float sign;
+    double divisor;        /* of a sum */
+    float *values;         /* or NULL, for a peak of which only the index is wanted */
+    int32_t *indices;      /* or NULL */
+    wni_partial *partials; /* the results of a softmax */
+} wni_reduce_args;
+
+WNI_FORMULA wni_partial wni_fold_nothing(wni_fold fold)
+{
+    wni_partial none = {fold == WNI_FOLD_PEAK || fold == WNI_FOLD_SOFTMAX ? -INFINITY : 0, {0}};
+    if (fold == WNI_FOLD_PEAK)
+        none.index = INT32_MAX;
+    return none;
+}
+
+/* `setting` is the centre of squares, or the sign of a peak. */
+WNI_FORMULA wni_partial wni_fold_lift(wni_fold fold, float x, int64_t index, float setting)
+{
+    wni_partial one = {x, {0}};
+    if (fold == WNI_FOLD_SQUARES) {
+        one.value = (x - setting) * (x - setting);
+    } else if (fold == WNI_FOLD_PEAK) {
+        one.value = setting * x;
+        one.index = (int32_t)(index & INT32_MAX);
+    } else if (fold == WNI_FOLD_SOFTMAX) {
+        one.weight = 1;
+    }
+    return one;
+}
+
+WNI_FORMULA wni_partial wni_fold_merge(wni_fold fold, wni_partial a, wni_partial b)
+{
+    if (fold == WNI_FOLD_PEAK) {
+        bool tie = a.value == b.value || (isnan(a.value) && isnan(b.value));
+        return (tie ? a.index < b.index : a.value > b.value || isnan(a.value)) ? a : b;
+    }
+    if (fold == WNI_FOLD_SOFTMAX) {
+        wni_partial high = a.value < b.value ? b : a, low = a.value < b.value ? a : b;
+        high.weight += low.weight * (low.value == -INFINITY ? 0 : expf(low.value - high.value));
+        high.weight = high.value == INFINITY ? NAN : high.weight;
+        return high;
+    }
+    a.value += b.value;
+    return a;
+}
+
+WNI_FORMULA void wni_fold_store(wni_fold fold, const wni_reduce_args *a, int64_t at, wni_partial p)
+{
+    if (fold == WNI_FOLD_SOFTMAX)
+        a->partials[at] = p;
+    else if (fold != WNI_FOLD_PEAK)
+        a->values[at] = a->divisor == 1 ? p.value : (float)(p.value / a->divisor);
+    else if (a->values)
+        a->values[at] = a->sign * p.value;
+    else
+        a->indices[at] = p.index;
+}
+
+WNI_LAUNCHER(wni_reduce_cuda);
+
+/* The GPU holds a row of up to this length in registers, and needs no `partials` for it. */
+enum { WNI_SOFTMAX_ROW = 32768 };
+
+typedef struct {
+    int64_t outer, length, inner;
+    const float *x;
+    float *y;
+    bool log;
+    wni_partial *partials; /* scratch, [outer, inner] */
+} wni_softmax_args;
+
+WNI_LAUNCHER(wni_softmax_cuda);
+
+#endif

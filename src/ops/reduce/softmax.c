@@ -1,0 +1,77 @@
+/* Softmax and log-softmax. The largest logit is taken off first, so that exp cannot overflow. */
+#include "ops/reduce/axis.h"
+#include "ops/reduce/reduce.h"
+
+static void softmax_line(const float *x, float *y, int64_t end, int64_t stride, bool logarithm)
+{
+    float top = -INFINITY;
+    for (int64_t i = 0; i < end; i += stride)
+        top = x[i] > top ? x[i] : top;
+    double total = 0;
+    for (int64_t i = 0; i < end; i += stride)
+        total += y[i] = expf(x[i] - top);
+    float scale = (float)(logarithm ? log(total) : 1 / total);
+    for (int64_t i = 0; i < end; i += stride)
+        y[i] = logarithm ? x[i] - top - scale : y[i] * scale;
+}
+
+static void softmax_cpu(const void *arguments, const wni_machine *machine)
+{
+    const wni_softmax_args *a = arguments;
+    int64_t lines = a->outer * a->inner, end = a->length * a->inner;
+    (void)machine; /* without OpenMP */
+#pragma omp parallel for num_threads(machine->threads) if (a->outer * end >= WNI_AXIS_PARALLEL / 8)
+    for (int64_t line = 0; line < lines; line++) {
+        int64_t first = line / a->inner * end + line % a->inner;
+        softmax_line(a->x + first, a->y + first, end, a->inner, a->log);
+    }
+}
+
+static const wni_kernel softmax_kernel = {"softmax", sizeof(wni_softmax_args), softmax_cpu,
+                                          WNI_CUDA(wni_softmax_cuda)};
+
+static void softmax_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
+{
+    wni_span span = *(const wni_span *)node->settings;
+    wn_tensor *y = wni_around_axis(node->output, span), *g = wni_around_axis(grad, span);
+    wn_tensor *expected = wni_across_axis(wn_sum(wn_mul(g, y), 1), span);
+    grads[0] = wn_reshape(wn_mul(y, wn_sub(g, expected)), node->output->shape);
+}
+
+static void log_softmax_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
+{
+    wni_span span = *(const wni_span *)node->settings;
+    wn_tensor *y = wni_around_axis(node->output, span), *g = wni_around_axis(grad, span);
+    wn_tensor *total = wni_across_axis(wn_sum(g, 1), span);
+    grads[0] = wn_reshape(wn_sub(g, wn_mul(wn_exp(y), total)), node->output->shape);
+}
+
+static wn_tensor *softmax(const char *call, const wn_tensor *x, int axis, bool logarithm)
+{
+    wn_context *ctx = WNI_FLOATS(call, x);
+    wni_span span;
+    if (!ctx || !wni_resolve_span(x, &axis, &span))
+        return NULL;
+    wn_tensor *y = wni_empty(ctx, x->shape, WN_FLOAT32);
+    if (y && y->count) {
+        wni_block *scratch = NULL;
+        if (wni_on_gpu(ctx) && (span.inner > 1 || span.length > WNI_SOFTMAX_ROW))
+            scratch = wni_block_new(ctx, (size_t)(span.outer * span.inner) * sizeof(wni_partial));
+        wni_launch(ctx, &softmax_kernel,
+                   &(wni_softmax_args){span.outer, span.length, span.inner, wni_read(x),
+                                       wni_write(y), logarithm, wni_block_write(scratch)});
+        wni_block_release(scratch);
+    }
+    return wni_note(y, logarithm ? log_softmax_rule : softmax_rule, WNI_LIST(x), &span,
+                    sizeof span);
+}
+
+wn_tensor *wn_softmax(const wn_tensor *x, int axis)
+{
+    return softmax(__func__, x, axis, false);
+}
+
+wn_tensor *wn_log_softmax(const wn_tensor *x, int axis)
+{
+    return softmax(__func__, x, axis, true);
+}
