@@ -1,5 +1,6 @@
 /* The backward pass. Nodes wait in a queue, newest first: every op that used a tensor is newer than
  * the op that made it, so a node's gradient is complete when it reaches the front. */
+#include "ops/elementwise/map.h"
 #include "tensor/tape.h"
 
 /* Sums over the axes along which a tensor of this shape was broadcast. */
@@ -22,7 +23,7 @@ static void deliver(const wn_tensor *to, wn_tensor *grad, wni_node **queue)
     if (!grad)
         return;
     if (wni_is_leaf(node)) {
-        wn_assign(node->grad, wn_add(node->grad, grad));
+        wni_map_into(node->grad, WNI_MAP(WNI_ADD, node->grad, grad));
     } else if (node->grad) {
         wn_tensor *sum = wni_adopt(wn_add(node->grad, grad));
         if (sum) {

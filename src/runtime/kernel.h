@@ -55,6 +55,7 @@ typedef struct {
     wni_fault *report; /* host memory, read at every wait */
     uint64_t seed;
     uint64_t counter; /* Philox blocks drawn so far */
+    uint32_t tickets; /* thread blocks of the running launch that have read the counter */
 } wni_state;
 
 enum { WNI_MAILBOX_BYTES = 1 << 20 };

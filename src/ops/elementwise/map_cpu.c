@@ -1,0 +1,94 @@
+/* Elementwise formulas on the CPU. The result is cut into chunks that stay in the first cache; a
+ * strided or constant operand is first laid out flat, so each formula needs one vector loop. */
+#include <string.h>
+
+#include "ops/elementwise/formulas.h"
+
+enum { CHUNK = 1024, CHUNKS_FOR_THREADS = 32 };
+
+static const struct {
+    int operands;
+    size_t size; /* of an operand's element */
+    bool floats;
+} facts[] = {
+#define X(name, In, Out, operands, broadcasts, formula)                                            \
+    {operands, sizeof(In), _Generic((In)0, float : true, default : false)},
+    WNI_FORMULAS
+#undef X
+};
+
+typedef union {
+    float floats[CHUNK];
+    int32_t ints[CHUNK];
+    uint8_t bytes[CHUNK];
+} chunk;
+
+typedef void loop(void *result, const void *const *in, int64_t first, int count, int mode);
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): In and Out are types */
+#define X(name, In, Out, operands, broadcasts, formula)                                            \
+    WNI_VECTORIZED static void loop_##name(void *result, const void *const *in, int64_t first,     \
+                                           int count, int mode)                                    \
+    {                                                                                              \
+        const In *a = in[0], *b = in[1], *c = in[2];                                               \
+        Out *to = (Out *)result + first;                                                           \
+        _Pragma("omp simd") for (int j = 0; j < count; j++) to[j] =                                \
+            wni_formula_##name(a[j], b[j], c[j], first + j, mode);                                 \
+    }
+WNI_FORMULAS
+#undef X
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+static loop *const loops[] = {
+#define X(name, In, Out, operands, broadcasts, formula) loop_##name,
+    WNI_FORMULAS
+#undef X
+};
+
+#define GATHER(Type, to)                                                                           \
+    for (int j = 0; j < run; j++)                                                                  \
+    (to)[done + j] = ((const Type *)data)[offset + j * stride]
+
+WNI_VECTORIZED static const void *lay_out(const wni_map_arguments *map, int k, int64_t first,
+                                          int count, chunk *buffer)
+{
+    const void *data = map->operands[k].data;
+    size_t size = facts[map->formula].size;
+    if (data && !map->operands[k].strided)
+        return (const char *)data + (size_t)first * size;
+    for (int j = 0; !data && j < count; j++)
+        buffer->floats[j] = map->operands[k].constant;
+    for (int done = 0, run; data && done < count; done += run) {
+        int64_t left, offset = wni_locate(map, k, first + done, &left);
+        int64_t stride = map->axes[0].strides[k];
+        run = (int)wni_min(left, count - done);
+        if (facts[map->formula].floats)
+            GATHER(float, buffer->floats);
+        else if (size == sizeof(int32_t))
+            GATHER(int32_t, buffer->ints);
+        else
+            GATHER(uint8_t, buffer->bytes);
+    }
+    return buffer;
+}
+
+static void map_chunk(const wni_map_arguments *map, int64_t first)
+{
+    static const chunk unused;
+    chunk buffers[WNI_MAP_OPERANDS];
+    const void *in[WNI_MAP_OPERANDS] = {&unused, &unused, &unused};
+    int count = (int)wni_min(CHUNK, map->count - first);
+    for (int k = 0; k < facts[map->formula].operands; k++)
+        in[k] = lay_out(map, k, first, count, &buffers[k]);
+    loops[map->formula](map->result, in, first, count, map->mode);
+}
+
+void wni_map_cpu(const void *arguments, const wni_machine *machine)
+{
+    const wni_map_arguments *map = arguments;
+    int64_t chunks = wni_ceil_div(map->count, CHUNK);
+    (void)machine;
+#pragma omp parallel for num_threads(machine->threads) if (chunks >= CHUNKS_FOR_THREADS)
+    for (int64_t i = 0; i < chunks; i++)
+        map_chunk(map, i * CHUNK);
+}

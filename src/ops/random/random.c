@@ -1,0 +1,85 @@
+/* Random tensors, and their CPU code. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "ops/random/draw.h"
+#include "tensor/tensor.h"
+
+enum { ELEMENTS_FOR_THREADS = 8192 };
+
+static void draw_cpu(const void *arguments, const wni_machine *machine)
+{
+    const wni_draw_arguments *a = arguments;
+    uint64_t seed = machine->state->seed, first = wni_claim(machine->state, a->blocks);
+    if (a->distribution == WNI_NOTHING)
+        *(uint64_t *)a->result = first;
+#pragma omp parallel for num_threads(machine->threads) if (a->count >= ELEMENTS_FOR_THREADS)
+    for (int64_t i = 0; i < wni_ceil_div(a->count, 4); i++) {
+        wni_drawn drawn = wni_draw(a, seed, first, i);
+        memcpy((wni_drawn *)a->result + i, &drawn,
+               (size_t)wni_min(4, a->count - 4 * i) * sizeof(float));
+    }
+}
+
+static const wni_kernel draw_kernel = {"random", sizeof(wni_draw_arguments), draw_cpu,
+                                       WNI_CUDA(wni_draw_cuda)};
+
+void wni_claim_ahead(wn_context *ctx, uint64_t *first, uint64_t blocks)
+{
+    wni_launch(
+        ctx, &draw_kernel,
+        &(wni_draw_arguments){.distribution = WNI_NOTHING, .result = first, .blocks = blocks});
+}
+
+static wn_tensor *draw(wn_context *ctx, wn_shape shape, wni_draw_arguments a)
+{
+    bool floats = a.distribution == WNI_UNIFORM || a.distribution == WNI_NORMAL;
+    wn_tensor *t = wni_empty(ctx, shape, floats ? WN_FLOAT32 : WN_INT32);
+    if (!t)
+        return NULL;
+    uint64_t groups = (uint64_t)wni_ceil_div(t->count, 4);
+    a.result = wni_write(t);
+    a.count = t->count;
+    a.blocks = floats ? groups : a.distribution == WNI_INTEGERS ? 2 * groups : 1;
+    if (t->count)
+        wni_launch(ctx, &draw_kernel, &a);
+    return ctx->status ? NULL : t;
+}
+
+wn_tensor *wn_uniform(wn_context *ctx, wn_shape shape, float low, float high)
+{
+    if (!wni_ready(ctx, __func__))
+        return NULL;
+    if (!(low <= high) || !isfinite(high - low))
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "%g to %g is not a finite range", low, high);
+    return draw(ctx, shape, (wni_draw_arguments){WNI_UNIFORM, .a = low, .b = high});
+}
+
+wn_tensor *wn_normal(wn_context *ctx, wn_shape shape, float mean, float deviation)
+{
+    if (!wni_ready(ctx, __func__))
+        return NULL;
+    if (!isfinite(mean) || !isfinite(deviation) || deviation < 0)
+        wni_fail(ctx, WN_ERROR_ARGUMENT,
+                 "the mean (%g) and deviation (%g) must be finite, and the deviation not negative",
+                 mean, deviation);
+    return draw(ctx, shape, (wni_draw_arguments){WNI_NORMAL, .a = mean, .b = deviation});
+}
+
+wn_tensor *wn_integers(wn_context *ctx, wn_shape shape, int32_t low, int32_t high)
+{
+    if (!wni_ready(ctx, __func__))
+        return NULL;
+    if (low >= high)
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "low (%d) must be below high (%d)", low, high);
+    return draw(ctx, shape, (wni_draw_arguments){WNI_INTEGERS, .low = low, .high = high});
+}
+
+wn_tensor *wn_permutation(wn_context *ctx, int64_t count)
+{
+    if (!wni_ready(ctx, __func__))
+        return NULL;
+    if (count > INT32_MAX)
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "int32 cannot count to %" PRId64, count);
+    return draw(ctx, WN_SHAPE(count), (wni_draw_arguments){.distribution = WNI_PERMUTATION});
+}
