@@ -22,5 +22,7 @@ extern const wni_kind wni_optimizer_kind;
 
 /* Puts later steps under a schedule, of which `done` steps are behind. */
 void wni_start_run(wn_optimizer *optimizer, wni_schedule schedule, int64_t done);
+/* Goes back to a constant rate, even while an error stands. */
+void wni_end_run(wn_optimizer *optimizer);
 
 #endif

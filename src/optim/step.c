@@ -24,6 +24,14 @@ void wni_start_run(wn_optimizer *optimizer, wni_schedule schedule, int64_t done)
                (wni_clock){.schedule = schedule, .run_steps = done});
 }
 
+void wni_end_run(wn_optimizer *optimizer)
+{
+    wni_device *device = optimizer->object.ctx->device;
+    wni_clock_args arguments = {.action = WNI_CLOCK_START_RUN, .clock = optimizer->clock->data};
+    wni_device_said(optimizer->object.ctx,
+                    device->backend->launch(device, &clock_kernel, &arguments));
+}
+
 wn_status wn_set_lr(wn_optimizer *optimizer, float lr)
 {
     wn_context *ctx = wni_enter(__func__, optimizer, &wni_optimizer_kind);

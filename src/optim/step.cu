@@ -26,10 +26,12 @@ static __global__ void update(const __grid_constant__ wni_update_args a, const w
     bool halted = state->halted;
     wni_pace pace = a.clock->pace;
     int64_t start = piece * PIECE + threadIdx.x;
-    float weight[EACH], grad[EACH], moment[EACH][2] = {};
+    float weight[EACH] = {}, grad[EACH] = {}, moment[EACH][2] = {};
 #pragma unroll
     for (int e = 0; e < EACH; e++) {
-        int64_t i = wni_min(start + e * THREADS, item->count - 1);
+        int64_t i = start + e * THREADS;
+        if (i >= item->count)
+            continue;
         weight[e] = item->weights[i];
         grad[e] = item->grads[i];
         for (int m = 0; m < 2; m++)

@@ -1,0 +1,201 @@
+/* Losses. One launch computes the mean and keeps each output's slope for the backward pass. */
+#include <inttypes.h>
+
+#include "nn/loss.h"
+#include "tensor/tape.h"
+
+static wni_tally class_row_cpu(const wni_loss_args *a, int64_t r, wni_state *state)
+{
+    const float *logits = a->outputs + r * a->width;
+    int32_t label = ((const int32_t *)a->targets)[r];
+    if (label < 0 || label >= a->width) {
+        wni_raise(state, WNI_FAULT_LABEL, a->first_row + r, label, a->width);
+        label = 0;
+    }
+    int64_t best = 0;
+    for (int64_t c = 1; c < a->width; c++)
+        best = logits[c] > logits[best] ? c : best;
+    double sum = 0, shares = 0;
+    for (int64_t c = 0; c < a->width; c++) {
+        sum += expf(logits[c] - logits[best]);
+        shares += wni_class_share(&a->rule, c, label, a->width);
+    }
+    wni_class_row row = {logits[best], (float)sum, (float)shares};
+    wni_tally tally = {0, wni_class_weight(&a->rule, label), best == label};
+    for (int64_t c = 0; c < a->width; c++) {
+        wni_term term =
+            wni_class_term(row, logits[c], wni_class_share(&a->rule, c, label, a->width));
+        tally.loss += term.loss;
+        if (a->slopes)
+            a->slopes[r * a->width + c] = term.slope * a->slope_gain;
+    }
+    return tally;
+}
+
+static wni_tally number_cpu(const wni_loss_args *a, int64_t i)
+{
+    float output = a->outputs[i], target = ((const float *)a->targets)[i];
+    wni_term term = wni_number_term(&a->rule, output, target);
+    if (a->slopes)
+        a->slopes[i] = term.slope * a->slope_gain;
+    return (wni_tally){term.loss, 1, wni_number_is_right(output, target)};
+}
+
+static void loss_cpu(const void *arguments, const wni_machine *machine)
+{
+    const wni_loss_args *a = arguments;
+    bool classes = a->rule.kind == WN_CROSS_ENTROPY;
+    int64_t items = classes ? a->rows : a->rows * a->width;
+    int64_t parts = wni_min(WNI_LOSS_PARTS, wni_ceil_div(a->rows * a->width, 4096));
+    int64_t each = wni_ceil_div(items, parts);
+#pragma omp parallel for num_threads(machine->threads) if (parts > 1)
+    for (int64_t p = 0; p < parts; p++) {
+        wni_tally part = {0};
+        for (int64_t i = p * each; i < wni_min(items, (p + 1) * each); i++)
+            wni_tally_add(&part, classes ? class_row_cpu(a, i, machine->state) : number_cpu(a, i));
+        a->parts[p] = part;
+    }
+    wni_tally total = {0};
+    for (int64_t p = 0; p < parts; p++)
+        wni_tally_add(&total, a->parts[p]);
+    wni_loss_finish(a, total, machine->state);
+}
+
+static const wni_kernel loss_kernel = {"loss", sizeof(wni_loss_args), loss_cpu,
+                                       WNI_CUDA(wni_loss_cuda)};
+
+enum { OUTPUTS, TARGETS, SLOPES, GAIN };
+
+static void loss_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
+{
+    wn_tensor *const *kept = node->inputs;
+    grads[OUTPUTS] = wn_mul(kept[SLOPES], kept[GAIN] ? wn_mul(grad, kept[GAIN]) : grad);
+    if (!wni_wants(node, TARGETS))
+        return;
+    if (*(const wn_loss_kind *)node->settings == WN_BINARY_CROSS_ENTROPY)
+        grads[TARGETS] = wn_mul(kept[OUTPUTS], wn_div_scalar(grad, -(float)kept[OUTPUTS]->count));
+    else
+        grads[TARGETS] = wn_neg(grads[OUTPUTS]);
+}
+
+wni_loss_rule wni_loss_rule_of(const wn_loss_options *options)
+{
+    return (wni_loss_rule){options->kind, options->delta, options->label_smoothing,
+                           wni_read(options->class_weights)};
+}
+
+wn_tensor *wni_loss(const wn_tensor *outputs, const wn_tensor *targets,
+                    const wn_loss_options *options, wni_block *tally, int64_t first_row)
+{
+    if (!outputs || !targets)
+        return NULL;
+    wn_context *ctx = outputs->object.ctx;
+    wni_begin(ctx);
+    bool taped = wni_is_taped(outputs) || wni_is_taped(targets);
+    wn_tensor *slopes = taped ? wni_empty(ctx, outputs->shape, WN_FLOAT32) : NULL;
+    wn_tensor *results = wni_empty(ctx, WN_SHAPE(2), WN_FLOAT32);
+    wni_block *parts = wni_block_new(ctx, WNI_LOSS_PARTS * sizeof(wni_tally));
+    int64_t rows = options->kind == WN_CROSS_ENTROPY ? targets->count : outputs->count;
+    /* With class weights the mean's gain is known only once all rows are summed. */
+    float slope_gain = options->class_weights ? 1 : (float)wni_mean_gain((double)rows);
+    wni_launch(ctx, &loss_kernel,
+               &(wni_loss_args){wni_loss_rule_of(options), wni_read(outputs), wni_read(targets),
+                                rows, outputs->count / rows, first_row, slope_gain,
+                                wni_write(slopes), wni_write(results), wni_block_write(parts),
+                                wni_block_write(tally)});
+    wni_block_release(parts);
+    wn_tensor *gain = options->class_weights ? wni_view(results, WN_SCALAR, 1) : NULL;
+    return wni_end(ctx, wni_note(wni_view(results, WN_SCALAR, 0), loss_rule,
+                                 WNI_LIST(outputs, targets, slopes, gain), &options->kind,
+                                 sizeof options->kind));
+}
+
+static void check_classes(const wn_loss_options *o, const wn_shape *logits, const wn_tensor *labels)
+{
+    wn_context *ctx = labels->object.ctx;
+    if (labels->dtype != WN_INT32)
+        wni_fail(ctx, WN_ERROR_ARGUMENT,
+                 "cross-entropy takes int32 class labels, not %s; wn_cast converts",
+                 wni_dtype_name(labels->dtype));
+    else if (logits->rank != 2 || labels->shape.rank != 1 || labels->count != logits->dims[0])
+        wni_fail(ctx, WN_ERROR_SHAPE,
+                 "got logits %s and labels %s; cross-entropy takes [rows, classes] and [rows]",
+                 wni_show(logits).text, wni_show(&labels->shape).text);
+    else if (!(o->label_smoothing >= 0 && o->label_smoothing <= 1))
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "label_smoothing is %g; give 0 to 1", o->label_smoothing);
+    else if (o->class_weights && wni_accept(ctx, o->class_weights, &wni_tensor_kind) &&
+             wni_expect_dtype(o->class_weights, WN_FLOAT32, "the class weights") &&
+             o->class_weights->count != logits->dims[1])
+        wni_fail(ctx, WN_ERROR_SHAPE, "got %" PRId64 " class weights for %" PRId64 " classes",
+                 o->class_weights->count, logits->dims[1]);
+}
+
+static void check_numbers(const wn_loss_options *o, const wn_shape *outputs,
+                          const wn_tensor *targets)
+{
+    wn_context *ctx = targets->object.ctx;
+    if (!wni_expect_dtype(targets, WN_FLOAT32, "the targets of this loss"))
+        return;
+    if (!wni_same_shape(outputs, &targets->shape))
+        wni_fail(ctx, WN_ERROR_SHAPE,
+                 "outputs %s and targets %s differ in shape, and a loss does not broadcast",
+                 wni_show(outputs).text, wni_show(&targets->shape).text);
+    else if (o->label_smoothing != 0 || o->class_weights)
+        wni_fail(ctx, WN_ERROR_ARGUMENT,
+                 "label_smoothing and class_weights apply only to WN_CROSS_ENTROPY");
+    else if (!(o->delta > 0))
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "delta is %g; give a number above 0", o->delta);
+}
+
+bool wni_settle_loss(wn_loss_options *options, const wn_shape *outputs, const wn_tensor *targets)
+{
+    wn_context *ctx = targets->object.ctx;
+    if (options->kind == WN_DEFAULT_LOSS)
+        options->kind = targets->dtype == WN_FLOAT32 ? WN_MSE : WN_CROSS_ENTROPY;
+    options->delta = options->delta != 0 ? options->delta : 1;
+    if (options->kind == WN_CROSS_ENTROPY)
+        check_classes(options, outputs, targets);
+    else if ((unsigned)options->kind <= WN_BINARY_CROSS_ENTROPY)
+        check_numbers(options, outputs, targets);
+    else
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "%d is no wn_loss_kind", (int)options->kind);
+    if (!ctx->status && !wni_shape_count(ctx, outputs))
+        wni_fail(ctx, WN_ERROR_SHAPE, "outputs of shape %s are empty, and have no mean loss",
+                 wni_show(outputs).text);
+    return !ctx->status;
+}
+
+static wn_tensor *loss(const char *call, const wn_tensor *outputs, const wn_tensor *targets,
+                       wn_loss_options options)
+{
+    bool usable = WNI_OPERANDS(call, outputs, targets) &&
+                  wni_expect_dtype(outputs, WN_FLOAT32, "the outputs") &&
+                  wni_settle_loss(&options, &outputs->shape, targets);
+    return usable ? wni_loss(outputs, targets, &options, NULL, 0) : NULL;
+}
+
+wn_tensor *wn_loss(const wn_tensor *outputs, const wn_tensor *targets,
+                   const wn_loss_options *options)
+{
+    return loss(__func__, outputs, targets, options ? *options : (wn_loss_options){0});
+}
+
+wn_tensor *wn_mse(const wn_tensor *outputs, const wn_tensor *targets)
+{
+    return loss(__func__, outputs, targets, (wn_loss_options){.kind = WN_MSE});
+}
+
+wn_tensor *wn_huber(const wn_tensor *outputs, const wn_tensor *targets, float delta)
+{
+    return loss(__func__, outputs, targets, (wn_loss_options){.kind = WN_HUBER, .delta = delta});
+}
+
+wn_tensor *wn_cross_entropy(const wn_tensor *logits, const wn_tensor *labels)
+{
+    return loss(__func__, logits, labels, (wn_loss_options){.kind = WN_CROSS_ENTROPY});
+}
+
+wn_tensor *wn_binary_cross_entropy(const wn_tensor *logits, const wn_tensor *targets)
+{
+    return loss(__func__, logits, targets, (wn_loss_options){.kind = WN_BINARY_CROSS_ENTROPY});
+}

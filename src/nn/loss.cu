@@ -1,0 +1,94 @@
+/* A group of lanes takes a row of logits, or a thread one number. Each block sums its terms in a
+ * fixed order. One block is enough for most batches; else a second launch adds the blocks' sums. */
+#include "nn/loss_lanes.cuh"
+
+constexpr int THREADS = 1024;
+
+/* The sum is in thread 0. */
+static __device__ wni_tally sum_of_block(wni_tally mine)
+{
+    __shared__ wni_tally of_warp[THREADS / WARP];
+    for (int level = 0; level < 2; level++) {
+        mine = {sum_of_lanes(mine.loss, WARP), sum_of_lanes(mine.weight, WARP),
+                sum_of_lanes(mine.right, WARP)};
+        if (level == 1)
+            break;
+        if (threadIdx.x % WARP == 0)
+            of_warp[threadIdx.x / WARP] = mine;
+        __syncthreads();
+        mine = of_warp[threadIdx.x % WARP];
+    }
+    return mine;
+}
+
+static __device__ wni_tally class_terms(const wni_loss_args &a, int lanes, wni_state *state)
+{
+    wni_tally mine = {};
+    int lane = threadIdx.x % lanes, classes = static_cast<int>(a.width);
+    int64_t groups = grid_threads() / lanes;
+    for (int64_t pass = 0; pass < a.rows; pass += groups) {
+        int64_t wanted = pass + grid_thread() / lanes, r = wni_min(wanted, a.rows - 1);
+        const float *logits = a.outputs + r * classes;
+        int32_t label = static_cast<const int32_t *>(a.targets)[r];
+        if (label < 0 || label >= classes) {
+            wni_raise(state, WNI_FAULT_LABEL, a.first_row + r, label, classes);
+            label = 0;
+        }
+        int best;
+        wni_class_row row = survey_classes(
+            a.rule, [=](int c) { return logits[c]; }, classes, label, lanes, &best);
+        for (int c = lane; c < classes && wanted == r; c += lanes) {
+            wni_term term =
+                wni_class_term(row, logits[c], wni_class_share(&a.rule, c, label, classes));
+            wni_tally_add(&mine, {term.loss, c == label ? wni_class_weight(&a.rule, c) : 0,
+                                  c == label && c == best ? 1.0 : 0.0});
+            if (a.slopes)
+                a.slopes[r * classes + c] = term.slope * a.slope_gain;
+        }
+    }
+    return mine;
+}
+
+static __device__ wni_tally number_terms(const wni_loss_args &a)
+{
+    wni_tally mine = {};
+    for (int64_t i = grid_thread(); i < a.rows; i += grid_threads()) {
+        float output = a.outputs[i], target = static_cast<const float *>(a.targets)[i];
+        wni_term term = wni_number_term(&a.rule, output, target);
+        wni_tally_add(&mine, {term.loss, 1, wni_number_is_right(output, target) ? 1.0 : 0.0});
+        if (a.slopes)
+            a.slopes[i] = term.slope * a.slope_gain;
+    }
+    return mine;
+}
+
+static __global__ void __launch_bounds__(THREADS)
+    sum_terms(const __grid_constant__ wni_loss_args a, int lanes, wni_state *state)
+{
+    bool classes = a.rule.kind == WN_CROSS_ENTROPY;
+    wni_tally sum = sum_of_block(classes ? class_terms(a, lanes, state) : number_terms(a));
+    if (threadIdx.x == 0 && gridDim.x == 1)
+        wni_loss_finish(&a, sum, state);
+    else if (threadIdx.x == 0)
+        a.parts[blockIdx.x] = sum;
+}
+
+static __global__ void __launch_bounds__(THREADS)
+    sum_parts(const __grid_constant__ wni_loss_args a, unsigned parts, wni_state *state)
+{
+    wni_tally sum = sum_of_block(threadIdx.x < parts ? a.parts[threadIdx.x] : wni_tally{});
+    if (threadIdx.x == 0)
+        wni_loss_finish(&a, sum, state);
+}
+
+WNI_LAUNCHER(wni_loss_cuda)
+{
+    auto &a = *static_cast<const wni_loss_args *>(arguments);
+    int lanes = 1; /* enough for four classes each */
+    while (lanes < WARP && lanes * 4 < a.width)
+        lanes *= 2;
+    unsigned blocks = blocks_for(wni_min(a.rows * lanes, WNI_LOSS_PARTS * THREADS), THREADS);
+    sum_terms<<<blocks, THREADS, 0, stream_of(machine)>>>(a, lanes, machine->state);
+    if (blocks > 1)
+        sum_parts<<<1, THREADS, 0, stream_of(machine)>>>(a, blocks, machine->state);
+}

@@ -1,0 +1,67 @@
+/* The three ways to run training steps. The step below is the definition. */
+#include "train/run.h"
+
+enum { MANY = 16 }; /* steps in one graph: launching costs about as much as a small step */
+
+static void step(const wni_run *run, int64_t rows)
+{
+    wni_begin(run->ctx);
+    wn_tensor *inputs, *targets;
+    wni_gather_batch(run, rows, &inputs, &targets);
+    wn_tensor *outputs = wni_run_layers(run->model, inputs, true);
+    wn_backward(wni_loss(outputs, targets, &run->options.loss, run->tally, 0));
+    wn_step(run->optimizer);
+    wni_end(run->ctx, NULL);
+}
+
+static wn_recording *record_step(const wni_run *run, int64_t rows)
+{
+    wn_record_begin(run->ctx);
+    step(run, rows);
+    return wn_record_end(run->ctx);
+}
+
+static void record(wni_run *run)
+{
+    int64_t batch = run->order.batch, rest = run->order.rows % batch;
+    run->one_step = record_step(run, batch);
+    run->short_step = rest ? record_step(run, rest) : NULL;
+    if (run->order.rows / batch < 4 * (int64_t)MANY || !wni_on_gpu(run->ctx))
+        return;
+    wn_record_begin(run->ctx);
+    for (int i = 0; i < MANY; i++)
+        wn_replay(run->one_step);
+    run->many_steps = wn_record_end(run->ctx);
+}
+
+void wni_start_engine(wni_run *run)
+{
+    run->engine = run->options.engine == WN_EAGER ? WN_EAGER : WN_RECORDED;
+    run->why_not_fused = "there is no fused engine for this device";
+    if (run->options.engine == WN_FUSED)
+        wni_fail(run->ctx, WN_ERROR_ARGUMENT, "cannot use WN_FUSED: %s", run->why_not_fused);
+    if (run->engine == WN_RECORDED)
+        record(run);
+}
+
+void wni_queue_steps(wni_run *run, int64_t steps)
+{
+    for (int64_t end = run->step + steps; run->step < end && !run->ctx->status; run->step++) {
+        int64_t rows = wni_step_rows(&run->order, run->step);
+        if (run->engine == WN_EAGER) {
+            step(run, rows);
+        } else if (run->many_steps && end - run->step >= MANY &&
+                   wni_step_rows(&run->order, run->step + MANY - 1) == run->order.batch) {
+            wn_replay(run->many_steps);
+            run->step += MANY - 1;
+        } else {
+            wn_replay(rows == run->order.batch ? run->one_step : run->short_step);
+        }
+    }
+}
+
+const char *wn_engine_name(wn_engine engine)
+{
+    static const char *const names[] = {"fastest", "fused", "recorded", "eager"};
+    return (size_t)engine < sizeof names / sizeof *names ? names[engine] : "none";
+}

@@ -1,0 +1,190 @@
+/* wn_fit: checks its options, and runs the epochs. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "tensor/tape.h"
+#include "train/run.h"
+
+static void expect_at_least(wn_context *ctx, const char *name, int64_t value, int least)
+{
+    if (value < least)
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "%s is %" PRId64 "; give %d or more", name, value, least);
+}
+
+static bool trains_the_model(const wn_optimizer *optimizer, const wn_model *model)
+{
+    for (int i = 0; i < optimizer->count; i++)
+        for (int j = 0; j < model->parameter_count; j++)
+            if (optimizer->tracked[i].parameter->node == model->parameters[j]->node)
+                return true;
+    return false;
+}
+
+static bool settle_options(wni_run *run)
+{
+    wn_context *ctx = run->ctx;
+    wn_fit_options *o = &run->options;
+    if (!wni_settle_task(run->model, run->data, &o->loss) ||
+        (o->validation && !wni_settle_task(run->model, o->validation, &o->loss)))
+        return false;
+    o->batch = wni_min(o->batch ? o->batch : 32, run->data->rows);
+    o->decay = o->decay != 0 ? o->decay : 0.1f;
+    expect_at_least(ctx, "epochs", o->epochs, 1);
+    expect_at_least(ctx, "batch", o->batch, 1);
+    expect_at_least(ctx, "warmup_steps", o->warmup_steps, 0);
+    expect_at_least(ctx, "decay_epochs", o->decay_epochs, o->schedule == WN_STEP_DECAY);
+    expect_at_least(ctx, "max_steps", o->max_steps, 0);
+    if (o->epochs > INT32_MAX || o->decay_epochs > INT32_MAX)
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "a run has at most 2^31 - 1 epochs");
+    if (!(o->decay > 0 && o->decay <= 1))
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "decay is %g; give more than 0 and at most 1", o->decay);
+    if ((unsigned)o->schedule > WN_STEP_DECAY)
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "%d is no wn_schedule", (int)o->schedule);
+    if ((unsigned)o->engine > WN_EAGER)
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "%d is no wn_engine", (int)o->engine);
+    if (!trains_the_model(run->optimizer, run->model))
+        wni_fail(ctx, WN_ERROR_ARGUMENT,
+                 "the optimizer holds none of this model's parameters; make it from "
+                 "wn_parameters(model)");
+    if (ctx->no_grad || ctx->is_recording)
+        wni_fail(ctx, WN_ERROR_STATE, "cannot train %s",
+                 ctx->no_grad ? "after wn_no_grad_begin" : "while recording");
+    return !ctx->status;
+}
+
+/* Nothing is changed unless the labels are sound. */
+static void start(wni_run *run)
+{
+    wn_context *ctx = run->ctx;
+    const wn_fit_options *o = &run->options;
+    wni_check_labels(run->data, run->model->outputs);
+    wni_check_labels(o->validation, run->model->outputs);
+    int32_t key[2] = {0};
+    wn_get_int32(wn_integers(ctx, WN_SHAPE(2), 0, INT32_MAX), key, 2);
+    run->order = (wni_order){run->data->rows, o->batch, (uint64_t)key[0] << 32 | (uint32_t)key[1],
+                             !o->in_order};
+    run->tally = wni_block_new(ctx, sizeof(wni_tally));
+    wni_set_bytes(ctx, wni_block_write(run->tally), 0, sizeof(wni_tally));
+    wn_zero_grad(wn_parameters(run->model));
+
+    int64_t epoch_steps = wni_epoch_steps(&run->order);
+    wni_start_run(run->optimizer,
+                  (wni_schedule){o->schedule, o->epochs * epoch_steps, o->warmup_steps,
+                                 o->decay_epochs * epoch_steps, o->decay},
+                  run->step);
+    wni_start_engine(run);
+}
+
+/* Runs the rest of the present epoch, up to step `last` at most. */
+static wn_epoch run_epoch(wni_run *run, int64_t last, wni_progress *progress)
+{
+    wn_context *ctx = run->ctx;
+    int64_t epoch_steps = wni_epoch_steps(&run->order), number = run->step / epoch_steps + 1;
+    int64_t end = wni_min(number * epoch_steps, last);
+    wn_epoch epoch = {.number = number, .validation = {NAN, NAN}, .steps = end - run->step};
+    double began = wni_seconds();
+    if (run->step % epoch_steps == 0)
+        wni_set_bytes(ctx, wni_block_write(run->tally), 0, sizeof(wni_tally));
+    /* The CPU does a step as it is queued, so it comes back often to move the bar. */
+    int64_t at_once = wni_on_gpu(ctx) ? 4096 : 1;
+    while (run->step < end && !ctx->status) {
+        wni_queue_steps(run, wni_min(at_once, end - run->step));
+        wni_progress_step(progress, run->step);
+    }
+    int64_t rows = wni_min((end - (number - 1) * epoch_steps) * run->order.batch, run->data->rows);
+    epoch.training = wni_read_tally(run->tally, run->options.loss.kind, rows);
+    epoch.seconds = wni_seconds() - began;
+
+    const wni_clock *clock = wni_block_read(run->optimizer->clock);
+    wni_download(ctx, &epoch.lr, &clock->pace.lr, sizeof epoch.lr);
+    if (run->options.validation)
+        epoch.validation = wn_evaluate(run->model, run->options.validation,
+                                       &(wn_evaluate_options){.loss = run->options.loss});
+    return epoch;
+}
+
+static int by_value(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static double median_after_first(double *values, int64_t count)
+{
+    if (count < 2)
+        return count ? values[0] : NAN;
+    qsort(++values, (size_t)--count, sizeof *values, by_value);
+    return (values[(count - 1) / 2] + values[count / 2]) / 2;
+}
+
+/* The callback is the user's code: its calls name themselves, and it has a scope of its own. */
+static bool ask_callback(const wni_run *run, const wn_epoch *epoch)
+{
+    wn_context *ctx = run->ctx;
+    const char *call = ctx->call;
+    int inner_calls = ctx->inner_calls, depth = ctx->depth;
+    ctx->inner_calls = 0;
+    ctx->depth++;
+    bool go_on = run->options.on_epoch(epoch, run->options.user);
+    wni_unwind(ctx, depth + 1);
+    ctx->depth = depth;
+    ctx->inner_calls = inner_calls;
+    ctx->call = call;
+    return go_on && wni_accept(ctx, run->model, &wni_model_kind) &&
+           wni_accept(ctx, run->optimizer, &wni_optimizer_kind) &&
+           wni_accept(ctx, run->data, &wni_dataset_kind);
+}
+
+static void run_epochs(wni_run *run, wn_fit_result *result)
+{
+    wn_context *ctx = run->ctx;
+    const wn_fit_options *o = &run->options;
+    int64_t last = o->epochs * wni_epoch_steps(&run->order), count = 0;
+    last = o->max_steps ? wni_min(last, o->max_steps) : last;
+    wni_progress progress = wni_progress_start(run);
+    double *us_per_step = NULL;
+    while (run->step < last && !ctx->status &&
+           wni_reserve(ctx, &us_per_step, count, sizeof(double))) {
+        wn_epoch epoch = run_epoch(run, last, &progress);
+        if (ctx->status)
+            break;
+        result->last = epoch;
+        result->steps += epoch.steps;
+        result->seconds += epoch.seconds;
+        us_per_step[count++] = 1e6 * epoch.seconds / (double)epoch.steps;
+        wni_progress_epoch(&progress, &epoch);
+        if (o->on_epoch && !ask_callback(run, &epoch))
+            break;
+    }
+    wni_progress_clear(&progress);
+    result->us_per_step = median_after_first(us_per_step, count);
+    free(us_per_step);
+}
+
+wn_fit_result wn_fit(wn_model *model, wn_optimizer *optimizer, const wn_dataset *data,
+                     const wn_fit_options *options)
+{
+    wn_fit_result result = {.why_not_fused = "",
+                            .last = {.training = {NAN, NAN}, .validation = {NAN, NAN}},
+                            .us_per_step = NAN};
+    const wni_object *any = model       ? &model->object
+                            : optimizer ? &optimizer->object
+                                        : (const wni_object *)data;
+    wn_context *ctx = any ? any->ctx : NULL;
+    wni_run run = {.ctx = ctx, .model = model, .optimizer = optimizer, .data = data};
+    run.options = options ? *options : run.options;
+    if (wni_ready(ctx, __func__) && wni_accept(ctx, model, &wni_model_kind) &&
+        wni_accept(ctx, optimizer, &wni_optimizer_kind) && model && optimizer &&
+        settle_options(&run)) {
+        wni_begin(ctx);
+        start(&run);
+        run_epochs(&run, &result);
+        if (optimizer->object.kind)
+            wni_end_run(optimizer);
+        wni_block_release(run.tally);
+        wni_end(ctx, NULL);
+        result.engine = run.engine;
+        result.why_not_fused = run.why_not_fused;
+    }
+    result.status = wn_error(ctx);
+    return result;
+}

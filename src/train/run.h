@@ -1,0 +1,63 @@
+/* One call of wn_fit: what its parts share. */
+#ifndef WNI_RUN_H
+#define WNI_RUN_H
+
+#include "nn/loss.h"
+#include "nn/model.h"
+#include "ops/random/order.h"
+#include "optim/optimizer.h"
+#include "train/dataset.h"
+
+typedef struct {
+    wn_context *ctx;
+    wn_model *model;
+    wn_optimizer *optimizer;
+    const wn_dataset *data;
+    wn_fit_options options; /* with the defaults filled in */
+
+    /* With the optimizer and the context's random counter, these three are the run's position. */
+    wni_order order;
+    int64_t step;     /* how many are queued or done */
+    wni_block *tally; /* a wni_tally of the epoch so far */
+
+    wn_engine engine;
+    const char *why_not_fused;
+    wn_recording *one_step, *many_steps, *short_step;
+} wni_run;
+
+/* ---- batch.c ---- */
+
+/* Gathers the batch, of this many rows, of the step that the optimizer has reached. */
+void wni_gather_batch(const wni_run *run, int64_t rows, wn_tensor **inputs, wn_tensor **targets);
+/* Queues a check of all labels, so that an error names its row before any step is made. */
+void wni_check_labels(const wn_dataset *data, int64_t classes);
+
+/* ---- engines.c ---- */
+
+/* Chooses the engine, and makes what it needs in the open scope. */
+void wni_start_engine(wni_run *run);
+/* Queues steps, all of the present epoch. */
+void wni_queue_steps(wni_run *run, int64_t steps);
+
+/* ---- evaluate.c ---- */
+
+/* Checks that a model fits a data set, and settles the loss's options. */
+bool wni_settle_task(const wn_model *model, const wn_dataset *data, wn_loss_options *loss);
+/* Waits for a tally of this many rows. */
+wn_metrics wni_read_tally(wni_block *tally, wn_loss_kind kind, int64_t rows);
+
+/* ---- progress.c ---- */
+
+typedef struct {
+    bool shown, on_terminal;
+    int64_t epochs, epoch_steps;
+    double drawn_at;
+} wni_progress;
+
+double wni_seconds(void);
+wni_progress wni_progress_start(const wni_run *run);
+void wni_progress_step(wni_progress *progress, int64_t step);
+void wni_progress_epoch(wni_progress *progress, const wn_epoch *epoch);
+void wni_progress_clear(const wni_progress *progress);
+
+#endif
