@@ -18,6 +18,7 @@ typedef struct {
     bool portable;             /* use only the kernels that run on every supported GPU */
     bool uncached;             /* free each block at once, so that sanitizers see it */
     bool poison;               /* fill new blocks with NaN, to expose reads of unwritten memory */
+    bool profile;              /* wn_close prints where the time went; also WARPNET_PROFILE=1 */
 } wn_open_options;
 
 /* Returns a context even when it fails; the error is then on it. `options` may be NULL. */

@@ -9,6 +9,7 @@
 typedef struct {
     const wni_kernel *kernel;
     void *arguments;
+    const char *name; /* of the public call that noted it */
 } wni_call;
 
 typedef struct wni_device wni_device;

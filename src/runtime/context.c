@@ -68,11 +68,14 @@ wn_context *wn_open(const wn_open_options *options)
         ctx->options = *options;
     ctx->options.uncached |= switched_on("WARPNET_UNCACHED");
     ctx->options.portable |= switched_on("WARPNET_PORTABLE");
+    ctx->options.profile |= switched_on("WARPNET_PROFILE");
     if (ctx->options.threads < 0)
         wni_fail(ctx, WN_ERROR_ARGUMENT, "threads is %d; give 0 or more", ctx->options.threads);
     else
         open_device(ctx, ctx->options.device ? ctx->options.device : "auto");
     ctx->options.device = NULL; /* the caller's string may not last */
+    if (ctx->device && ctx->options.profile)
+        wni_profile_open(ctx);
     return ctx;
 }
 

@@ -43,7 +43,7 @@ void wni_recording_note(wn_context *ctx, const wni_kernel *kernel, const void *a
     void *copy = wni_calloc(ctx, 1, kernel->size);
     if (copy)
         recording->calls[recording->call_count++] =
-            (wni_call){kernel, memcpy(copy, arguments, kernel->size)};
+            (wni_call){kernel, memcpy(copy, arguments, kernel->size), ctx->call};
 }
 
 void wni_recording_touch(wni_block *block, bool written)
@@ -114,7 +114,10 @@ wn_status wn_replay(wn_recording *recording)
     }
     if (recording->graph && !ctx->is_recording && !ctx->status) {
         ctx->stats.launches += recording->call_count;
-        return wni_device_said(ctx, ctx->device->backend->replay(ctx->device, recording->graph));
+        wni_range_begin(ctx->call, "replay");
+        const char *failure = ctx->device->backend->replay(ctx->device, recording->graph);
+        wni_range_end();
+        return wni_device_said(ctx, failure);
     }
     for (int64_t i = 0; i < recording->call_count; i++)
         wni_launch(ctx, recording->calls[i].kernel, recording->calls[i].arguments);

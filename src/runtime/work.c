@@ -18,7 +18,9 @@ void wni_launch(wn_context *ctx, const wni_kernel *kernel, const void *arguments
         return;
     }
     ctx->stats.launches++;
+    wni_range_begin(ctx->call, kernel->name);
     const char *failure = ctx->device->backend->launch(ctx->device, kernel, arguments);
+    wni_range_end();
     if (failure)
         wni_fail(ctx, WN_ERROR_DEVICE, "%s, kernel %s: %s", ctx->device->id, kernel->name, failure);
 }
