@@ -6,6 +6,7 @@
 #include "warpnet/context.h"
 #include "warpnet/dataset.h"
 #include "warpnet/elementwise.h"
+#include "warpnet/files.h"
 #include "warpnet/fit.h"
 #include "warpnet/loss.h"
 #include "warpnet/matmul.h"

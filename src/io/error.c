@@ -27,6 +27,9 @@ bool wni_io_fail_errno(wni_io_error *error, const char *verb, const char *path)
                        verb, path, cause);
 }
 
+const char wni_kind_idx[] = "an IDX file", wni_kind_npy[] = "a NumPy array",
+           wni_kind_safetensors[] = "a safetensors file";
+
 static bool is_text(const uint8_t *data, size_t size)
 {
     for (size_t i = 0; i < size && i < 512; i++)
@@ -47,7 +50,7 @@ const char *wni_file_kind(const uint8_t *data, size_t size)
         {0, "\x28\xb5\x2f\xfd", "a Zstandard archive"},
         {4, "1AY&SY", "a bzip2 archive"},
         {257, "ustar", "a tar archive"},
-        {0, "\x93NUMPY", "a NumPy array"},
+        {0, "\x93NUMPY", wni_kind_npy},
         {0, "\x89PNG", "a PNG image"},
         {0, "\xff\xd8\xff", "a JPEG image"},
         {0, "\x89HDF", "an HDF5 file"},
@@ -60,9 +63,9 @@ const char *wni_file_kind(const uint8_t *data, size_t size)
             return kinds[i].kind;
     }
     if (size > 8 && memcmp(data + 4, "\0\0\0\0{", 5) == 0)
-        return "a safetensors file";
-    if (size > 8 && !data[0] && !data[1] && data[2] >= 8 && data[2] <= 14 && data[3])
-        return "an IDX file";
+        return wni_kind_safetensors;
+    if (size >= 4 && !data[0] && !data[1] && data[2] >= 8 && data[2] <= 14 && data[3])
+        return wni_kind_idx;
     if (size > 2 && data[0] == 0x80 && data[1] >= 2 && data[1] <= 5)
         return "a Python pickle";
     return is_text(data, size) ? "text" : NULL;

@@ -43,6 +43,8 @@ bool wni_file_read(const char *path, wni_file *file, wni_io_error *error);
 /* What content that begins with these bytes is, for a message: "a ZIP archive", "a PNG image",
  * "text" and so on. NULL if it is of no known kind. */
 const char *wni_file_kind(const uint8_t *data, size_t size);
+/* Three of its answers, to compare by address. */
+extern const char wni_kind_idx[], wni_kind_npy[], wni_kind_safetensors[];
 /* Fails with "PATH is not WANTED: it is KIND", or without the last part if the kind is unknown. */
 bool wni_file_is_not(const char *path, const wni_file *file, const char *wanted,
                      wni_io_error *error);

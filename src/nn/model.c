@@ -5,6 +5,7 @@
 
 #include "nn/dropout.h"
 #include "nn/model.h"
+#include "nn/preprocessing.h"
 #include "ops/elementwise/activation.h"
 
 static void destroy(void *object)
@@ -14,6 +15,7 @@ static void destroy(void *object)
         wni_drop(model->parameters[i]);
     free(model->parameters);
     free(model->layers);
+    wni_preprocessing_release(model->preprocessing);
 }
 
 const wni_kind wni_model_kind = {"model", destroy, NULL};

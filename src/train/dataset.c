@@ -1,11 +1,13 @@
 /* Data sets from tensors. */
 #include "train/dataset.h"
+#include "nn/preprocessing.h"
 
 static void destroy(void *object)
 {
     wn_dataset *data = object;
     wni_drop(data->inputs);
     wni_drop(data->targets);
+    wni_preprocessing_release(data->preprocessing);
 }
 
 const wni_kind wni_dataset_kind = {"data set", destroy, NULL};

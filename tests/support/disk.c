@@ -27,6 +27,15 @@ const char *put_zipped(const char *name, const void *bytes, size_t size)
     return path;
 }
 
+const char *put_safetensors(const char *name, const char *header, const void *values, size_t size)
+{
+    uint64_t length = strlen(header);
+    char *bytes = test_memory(8 + length + size + 1);
+    memcpy(bytes, &length, 8);
+    memcpy(stpcpy(bytes + 8, header), values, size);
+    return put_file(name, bytes, 8 + length + size);
+}
+
 char *content_of(const char *path, size_t *size)
 {
     wni_io_error error = {0};

@@ -8,6 +8,7 @@
 const char *put_file(const char *name, const void *bytes, size_t size);
 const char *put_text(const char *name, const char *text);
 const char *put_zipped(const char *name, const void *bytes, size_t size);
+const char *put_safetensors(const char *name, const char *header, const void *values, size_t size);
 /* A file's unzipped content and a zero byte, which last until the test ends. `size` may be NULL. */
 char *content_of(const char *path, size_t *size);
 /* Gives the process decimal commas until the test ends, or skips it if no such locale is there. */

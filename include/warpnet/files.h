@@ -1,0 +1,47 @@
+/* Files: data sets and tensors in IDX, .npy and safetensors, and saved models.
+ *
+ * A format is told by content, never by name, and any file may be gzipped. Every write is atomic: a
+ * kill or a full disk leaves the previous file whole. It also waits for the device, and writes
+ * nothing if a kernel has reported an error. docs/files.md has the formats and their limits. */
+#ifndef WARPNET_FILES_H
+#define WARPNET_FILES_H
+
+#include "tensor.h"
+
+WN_BEGIN_API
+
+/* ---- Data sets ---- */
+
+typedef enum { WN_TRAIN, WN_TEST } wn_mnist_part;
+
+/* Reads MNIST, or a set with the same file names such as Fashion-MNIST or EMNIST, from a folder or
+ * its MNIST/raw. The inputs are uint8, [rows, 28, 28]. */
+wn_dataset *wn_read_mnist(wn_context *ctx, const char *folder, wn_mnist_part part);
+/* Reads two files of one array each, in any of the three formats. uint8 inputs stay uint8, which a
+ * model reads as value / 255. Targets are class labels if they are one whole number a row. */
+wn_dataset *wn_read_arrays(wn_context *ctx, const char *inputs, const char *targets);
+
+/* ---- Tensors ---- */
+
+/* `name` picks an array of a safetensors file, and is NULL for a file of one array. Floats become
+ * float32, uint8 and bool become uint8, and other whole numbers become int32. */
+wn_tensor *wn_read_tensor(wn_context *ctx, const char *path, const char *name);
+wn_status wn_write_npy(const wn_tensor *t, const char *path);
+/* `names` has one entry a tensor. */
+wn_status wn_write_safetensors(wn_tensors tensors, const char *const *names, const char *path);
+
+/* ---- Models ---- */
+
+/* Writes one safetensors file with the layers, the preprocessing, the class names, and the weights
+ * under the names of PyTorch's nn.Sequential. Refuses weights that are not finite. */
+wn_status wn_save(const wn_model *model, const char *path);
+/* Reads what wn_save wrote, or the weights of a PyTorch nn.Sequential of Linear layers. Such a file
+ * does not say what lies between them, so this takes ReLU; for other models, see below. */
+wn_model *wn_load(wn_context *ctx, const char *path);
+/* Overwrites the parameters of a model that you built. As in PyTorch's load_state_dict, the file
+ * must have exactly the model's names and shapes; if not, the model stays as it is. */
+wn_status wn_load_weights(wn_model *model, const char *path);
+
+WN_END_API
+
+#endif
