@@ -197,7 +197,9 @@ static const char *profile_download(wni_device *device, void *to, const void *fr
     const char *failure = p->inner->download(device, to, from, bytes);
     wni_row *row = held_up(p, WNI_DOWNLOAD, "copy to the host", bytes, since);
     int64_t steps = p->steps - row->last_step, launches = p->launches - row->last_launch;
-    row->round_trips += steps == 1 || (steps == 0 && launches > 0 && launches <= SHORT_STEP);
+    /* These two read once an epoch, and a whole epoch can be one launch. */
+    if (strcmp(row->call, "wn_fit") != 0 && strcmp(row->call, "wn_evaluate") != 0)
+        row->round_trips += steps == 1 || (steps == 0 && launches > 0 && launches <= SHORT_STEP);
     row->last_step = p->steps;
     row->last_launch = p->launches;
     return failure;

@@ -150,3 +150,42 @@ TEST(the_profile_points_out_a_copy_on_every_step)
     assert_null(strstr(report_of_reading_every(100, false), "on every step"));
     assert_null(strstr(report_of_reading_every(5, true), "on every step"));
 }
+
+static const char *report_of_adding(int64_t count)
+{
+    open_profiled();
+    wn_tensor *x = wn_ones(ctx, WN_SHAPE(count));
+    for (int i = 0; i < 30; i++)
+        wn_free(wn_add(x, x));
+    return report();
+}
+
+TEST(the_profile_points_out_small_grids)
+{
+    const char *text = report_of_adding(8), *advice = "grids too small to fill it";
+    assert_near(line_of(text, "wn_add").blocks, on_gpu(), 0);
+    assert_int_equal(strstr(text, advice) != NULL, on_gpu());
+    if (on_gpu())
+        assert_null(strstr(report_of_adding(1 << 22), advice));
+}
+
+static double loss_after_training(void)
+{
+    wn_tensor *x = wn_uniform(ctx, WN_SHAPE(40, 5), -1, 1);
+    wn_model *net = wn_mlp(ctx, WN_SHAPE(5, 9, 5), WN_TANH);
+    wn_optimizer *sgd = wn_sgd(wn_parameters(net), &(wn_sgd_options){.lr = 0.1f});
+    wn_dataset *data = wn_dataset_from(x, wn_argmax(x, 1));
+    wn_fit_options options = {.epochs = 30, .batch = 16, .validation = data, .quiet = true};
+    return wn_fit(net, sgd, data, &options).last.validation.loss;
+}
+
+TEST(profiled_training_gives_the_same_bits_and_no_blame_for_its_epochs)
+{
+    reopen_with((wn_open_options){0});
+    double plain = loss_after_training();
+    open_profiled();
+    assert_near(loss_after_training(), plain, 0);
+    const char *text = report();
+    assert_true(line_of(text, "wn_fit").count > 0);
+    assert_null(strstr(text, "on every step"));
+}
