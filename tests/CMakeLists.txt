@@ -29,3 +29,11 @@ foreach(source ${test_sources})
     endforeach()
   endif()
 endforeach()
+
+if(TARGET gpu_tour)
+  foreach(device cpu cuda)
+    add_test(NAME gpu_tour.${device}
+             COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/examples/gpu_tour.sh $<TARGET_FILE:gpu_tour> ${device})
+    set_tests_properties(gpu_tour.${device} PROPERTIES SKIP_RETURN_CODE 77)
+  endforeach()
+endif()
