@@ -3,6 +3,7 @@
 #define WARPNET_BASE_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #define WN_VERSION "0.1.0"

@@ -21,7 +21,7 @@ bool wni_open_archive(wn_context *ctx, wni_archive *archive, const char *path, c
 const wni_array *wni_pick_array(wn_context *ctx, const wni_archive *archive, const char *name)
 {
     const wni_array *array = name ? wni_archive_find(archive, name) : archive->arrays;
-    if (array && (name || archive->count == 1))
+    if (name ? array != NULL : archive->count == 1)
         return array;
     char names[400] = "";
     for (size_t i = 0, used = 0; i < archive->count && used < sizeof names; i++)
