@@ -37,3 +37,8 @@ if(TARGET gpu_tour)
     set_tests_properties(gpu_tour.${device} PROPERTIES SKIP_RETURN_CODE 77)
   endforeach()
 endif()
+
+if(WARPNET_EXAMPLES)
+  add_subdirectory(programs)
+  add_subdirectory(commands)
+endif()
