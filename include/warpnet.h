@@ -2,6 +2,7 @@
 #ifndef WARPNET_H
 #define WARPNET_H
 
+#include "warpnet/augment.h"
 #include "warpnet/autograd.h"
 #include "warpnet/context.h"
 #include "warpnet/dataset.h"

@@ -2,6 +2,7 @@
 #ifndef WARPNET_FIT_H
 #define WARPNET_FIT_H
 
+#include "augment.h"
 #include "loss.h"
 
 WN_BEGIN_API
@@ -53,6 +54,7 @@ typedef struct {
     wn_loss_options loss;
     const wn_dataset *validation; /* evaluated after each epoch */
     bool in_order;                /* do not shuffle the rows each epoch */
+    wn_augment_options augment;   /* each epoch trains on a fresh distorted copy of the images */
 
     wn_schedule schedule;
     int64_t warmup_steps; /* the rate first rises in a line over this many steps */

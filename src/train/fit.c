@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "ops/augment/augment.h"
 #include "tensor/tape.h"
 #include "train/run.h"
 
@@ -42,6 +43,8 @@ static bool settle_options(wni_run *run)
         wni_fail(ctx, WN_ERROR_ARGUMENT, "%d is no wn_schedule", (int)o->schedule);
     if ((unsigned)o->engine > WN_EAGER)
         wni_fail(ctx, WN_ERROR_ARGUMENT, "%d is no wn_engine", (int)o->engine);
+    if (wni_distorts(&o->augment))
+        wni_can_augment(run->data->inputs, &o->augment);
     if (!trains_the_model(run->optimizer, run->model))
         wni_fail(ctx, WN_ERROR_ARGUMENT,
                  "the optimizer holds none of this model's parameters; make it from "
@@ -50,6 +53,15 @@ static bool settle_options(wni_run *run)
         wni_fail(ctx, WN_ERROR_STATE, "cannot train %s",
                  ctx->no_grad ? "after wn_no_grad_begin" : "while recording");
     return !ctx->status;
+}
+
+/* The engines then train on a data set of the run's own, whose inputs each epoch writes anew. */
+static void start_augmenting(wni_run *run)
+{
+    const wn_tensor *inputs = run->originals = wn_inputs(run->data);
+    wn_tensor *room = inputs ? wni_empty(run->ctx, inputs->shape, inputs->dtype) : NULL;
+    const wn_dataset *copy = wn_dataset_from(room, run->data->targets);
+    run->data = copy ? copy : run->data;
 }
 
 /* Nothing is changed unless the labels are sound. */
@@ -72,6 +84,8 @@ static void start(wni_run *run)
                   (wni_schedule){o->schedule, o->epochs * epoch_steps, o->warmup_steps,
                                  o->decay_epochs * epoch_steps, o->decay},
                   run->step);
+    if (wni_distorts(&o->augment))
+        start_augmenting(run);
     wni_start_engine(run);
 }
 
@@ -85,6 +99,9 @@ static wn_epoch run_epoch(wni_run *run, int64_t last, wni_progress *progress)
     double began = wni_seconds();
     if (run->step % epoch_steps == 0)
         wni_set_bytes(ctx, wni_block_write(run->tally), 0, sizeof(wni_tally));
+    if (run->originals)
+        wni_augment_epoch(run->data->inputs, run->originals, &run->options.augment, run->order.key,
+                          number);
     /* The CPU does a step as it is queued, so it comes back often to move the bar. */
     int64_t at_once = wni_on_gpu(ctx) ? 4096 : 1;
     while (run->step < end && !ctx->status) {

@@ -13,7 +13,8 @@ typedef struct {
     wn_model *model;
     wn_optimizer *optimizer;
     const wn_dataset *data;
-    wn_fit_options options; /* with the defaults filled in */
+    const wn_tensor *originals; /* if `data` is a distorted copy, the inputs that it comes from */
+    wn_fit_options options;     /* with the defaults filled in */
 
     /* With the optimizer and the context's random counter, these three are the run's position. */
     wni_order order;
