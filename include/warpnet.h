@@ -9,6 +9,7 @@
 #include "warpnet/elementwise.h"
 #include "warpnet/files.h"
 #include "warpnet/fit.h"
+#include "warpnet/gradcheck.h"
 #include "warpnet/loss.h"
 #include "warpnet/matmul.h"
 #include "warpnet/model.h"

@@ -19,6 +19,7 @@ target_compile_definitions(warpnet_tests PRIVATE FIXTURES="${CMAKE_CURRENT_SOURC
 if(WARPNET_HAVE_CUDA)
   target_compile_definitions(warpnet_tests PRIVATE WNI_HAVE_CUDA)
   target_link_libraries(warpnet_tests PRIVATE CUDA::cudart_static)
+  target_compile_definitions(warpnet_tests PRIVATE CURAND_LIBRARY="${CUDA_curand_LIBRARY}")
 endif()
 
 foreach(source ${test_sources})
