@@ -92,6 +92,9 @@ bool cli_interrupted(void);
 
 /* ---- Members of the JSON line. Inside an array, `key` is NULL. ---- */
 
+#define json_string                                                                                \
+    cli_json_string /* under its plain name, it would replace Jansson's at link time */
+
 void json_number(cli *app, const char *key, double value);      /* null unless it is finite */
 void json_string(cli *app, const char *key, const char *value); /* null for NULL */
 void json_bool(cli *app, const char *key, bool value);

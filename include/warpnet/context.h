@@ -9,12 +9,16 @@ WN_BEGIN_API
 
 typedef void (*wn_error_handler)(wn_status status, const char *message, void *user);
 
+/* A note says what a call that succeeded has done unasked, such as dropping incomplete rows. */
+typedef void (*wn_note_handler)(const char *message, void *user);
+
 typedef struct {
     const char *device;        /* "auto" (default), "cpu", "cuda" or "cuda:N" */
     uint64_t seed;             /* the same seed, device and build give the same bits */
     int threads;               /* of the CPU backend; default: OpenMP's */
     wn_error_handler on_error; /* called for each first error; default: print it to stderr */
-    void *user;                /* passed to on_error */
+    wn_note_handler on_note;   /* called for each note; default: print it to stderr */
+    void *user;                /* passed to both */
     bool portable;             /* use only the kernels that run on every supported GPU */
     bool uncached;             /* free each block at once, so that sanitizers see it */
     bool poison;               /* fill new blocks with NaN, to expose reads of unwritten memory */

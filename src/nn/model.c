@@ -148,6 +148,8 @@ wn_model *wn_copy_model(const wn_model *model)
     wni_begin(ctx);
     wn_model *copy = wn_sequential(ctx, model->inputs);
     wn_set_training(copy, model->training);
+    if (copy)
+        wni_preprocessing_share(&copy->preprocessing, model->preprocessing);
     for (int i = 0; copy && i < model->layer_count; i++) {
         wni_layer layer = model->layers[i];
         layer.weight = wn_copy(wn_detach(layer.weight));

@@ -40,6 +40,14 @@ void wni_preprocessing_release(wni_preprocessing *p)
     free(p);
 }
 
+void wni_preprocessing_share(wni_preprocessing **place, wni_preprocessing *p)
+{
+    if (!wni_preprocessing_hold(p))
+        return;
+    wni_preprocessing_release(*place);
+    *place = p;
+}
+
 static char *copy_text(wn_context *ctx, const char *text)
 {
     size_t size = strlen(text) + 1;
@@ -141,6 +149,23 @@ bool wni_preprocessing_same(wn_context *ctx, const wni_preprocessing *a, const w
     json_decref(first);
     json_decref(second);
     return same;
+}
+
+bool wni_preprocessing_expect(wn_context *ctx, const wni_preprocessing *p,
+                              const wni_preprocessing *other)
+{
+    if (!p || !other)
+        return true;
+    const wni_column *a = wni_preprocessing_classes(p), *b = wni_preprocessing_classes(other);
+    bool agree =
+        (p->image.channels && other->image.channels) || wni_preprocessing_same(ctx, p, other);
+    for (int64_t k = 0; a && b && k < a->category_count && k < b->category_count; k++)
+        agree &= strcmp(a->categories[k], b->categories[k]) == 0;
+    if (!agree)
+        wni_fail(ctx, WN_ERROR_ARGUMENT,
+                 "the data set has other columns, scaling or classes than the training data; read "
+                 "it with the like option");
+    return agree;
 }
 
 /* ---- From JSON ---- */

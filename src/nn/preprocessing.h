@@ -62,6 +62,12 @@ const wni_column *wni_preprocessing_classes(const wni_preprocessing *p);
 /* Whether both make the same features and give the outputs the same meaning. */
 bool wni_preprocessing_same(wn_context *ctx, const wni_preprocessing *a,
                             const wni_preprocessing *b);
+/* Records an error if rows that were made by `other` would mean something else under `p`. Either
+ * may be NULL, which agrees with anything. */
+bool wni_preprocessing_expect(wn_context *ctx, const wni_preprocessing *p,
+                              const wni_preprocessing *other);
+/* Makes `*place` a holder of `p` instead of what it held, unless `p` is NULL. */
+void wni_preprocessing_share(wni_preprocessing **place, wni_preprocessing *p);
 
 /* A new JSON object, for json_decref. Dump it with the default precision, which keeps every bit. */
 struct json_t *wni_preprocessing_to_json(wn_context *ctx, const wni_preprocessing *p);

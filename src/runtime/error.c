@@ -24,6 +24,22 @@ wn_status wni_fail(wn_context *ctx, wn_status status, const char *format, ...)
     return status;
 }
 
+void wni_tell(wn_context *ctx, const char *format, ...)
+{
+    if (ctx->status)
+        return;
+    char note[WNI_MESSAGE_BYTES];
+    va_list values;
+    va_start(values, format);
+    /* NOLINTNEXTLINE(clang-analyzer-valist.Uninitialized): as above */
+    vsnprintf(note, sizeof note, format, values);
+    va_end(values);
+    if (ctx->options.on_note)
+        ctx->options.on_note(note, ctx->options.user);
+    else
+        fprintf(stderr, "warpnet: %s\n", note);
+}
+
 bool wni_ready(wn_context *ctx, const char *call)
 {
     if (!ctx || ctx->status)

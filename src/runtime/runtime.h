@@ -43,6 +43,8 @@ struct wn_context {
 
 /* Records an error, unless one stands, and returns the status that stands. */
 WNI_PRINTF(3, 4) wn_status wni_fail(wn_context *ctx, wn_status status, const char *format, ...);
+/* Gives the user a note, unless an error stands. */
+WNI_PRINTF(2, 3) void wni_tell(wn_context *ctx, const char *format, ...);
 /* Opens a public call that takes a context. False if the call must do nothing. */
 bool wni_ready(wn_context *ctx, const char *call);
 /* Zeroed host memory for free(), or NULL and an error. */

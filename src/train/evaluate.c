@@ -1,6 +1,7 @@
 /* Measuring a model on a data set. The sums stay on the device until the last batch is done. */
 #include <inttypes.h>
 
+#include "nn/preprocessing.h"
 #include "train/run.h"
 
 bool wni_settle_task(const wn_model *model, const wn_dataset *data, wn_loss_options *loss)
@@ -40,7 +41,8 @@ wn_metrics wn_evaluate(const wn_model *model, const wn_dataset *data,
     if (ctx && o.batch < 0)
         wni_fail(ctx, WN_ERROR_ARGUMENT, "batch is %" PRId64 "; give 1 or more", o.batch);
     if (!ctx || !wni_accept(ctx, model, &wni_model_kind) || !model ||
-        !wni_settle_task(model, data, &o.loss))
+        !wni_settle_task(model, data, &o.loss) ||
+        !wni_preprocessing_expect(ctx, model->preprocessing, data->preprocessing))
         return (wn_metrics){NAN, NAN};
 
     wni_block *tally = wni_block_new(ctx, sizeof(wni_tally));

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "nn/preprocessing.h"
 #include "ops/augment/augment.h"
 #include "tensor/tape.h"
 #include "train/run.h"
@@ -19,6 +20,21 @@ static bool trains_the_model(const wn_optimizer *optimizer, const wn_model *mode
             if (optimizer->tracked[i].parameter->node == model->parameters[j]->node)
                 return true;
     return false;
+}
+
+/* The model learns to read its inputs as this data set does. Images may bring new classes, but
+ * rescaled columns would undo what it has learnt. */
+static bool take_preprocessing(const wni_run *run)
+{
+    wni_preprocessing *p = run->data->preprocessing;
+    const wn_dataset *validation = run->options.validation;
+    if (p && !p->image.channels)
+        wni_preprocessing_expect(run->ctx, run->model->preprocessing, p);
+    if (validation)
+        wni_preprocessing_expect(run->ctx, p, validation->preprocessing);
+    if (!run->ctx->status)
+        wni_preprocessing_share(&run->model->preprocessing, p);
+    return !run->ctx->status;
 }
 
 static bool settle_options(wni_run *run)
@@ -52,7 +68,7 @@ static bool settle_options(wni_run *run)
     if (ctx->no_grad || ctx->is_recording)
         wni_fail(ctx, WN_ERROR_STATE, "cannot train %s",
                  ctx->no_grad ? "after wn_no_grad_begin" : "while recording");
-    return !ctx->status;
+    return take_preprocessing(run);
 }
 
 /* The engines then train on a data set of the run's own, whose inputs each epoch writes anew. */
