@@ -1,5 +1,5 @@
-/* The command line that all examples share: --device, --seed, --json, --help and a table of their
- * own flags, and an exit status of 0, 1 for a failure or 2 for wrong usage.
+/* The command line that all examples share: --device, --seed, --precision, --json, --help and a
+ * table of their own flags, and an exit status of 0, 1 for a failure or 2 for wrong usage.
  *
  *     int epochs = 10;
  *     const flag flags[] = {flag_int("--epochs", &epochs, 0, "passes over the data")};
@@ -64,7 +64,7 @@ flag flag_arguments(const char *form, cli_list *value, int least, int most, cons
 
 typedef struct {
     const char *program;
-    wn_open_options options; /* the device and the seed */
+    wn_open_options options; /* the device, the seed and the precision */
     bool json;
     int status;
     char error[1024];

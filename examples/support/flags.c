@@ -185,10 +185,12 @@ bool cli_parse(cli *app, int argc, char **argv, const char *about, const flag *f
     const char *slash = strrchr(argv[0], '/');
     *app = (cli){.program = slash ? slash + 1 : argv[0], .options.device = "auto"};
     bool help = false;
+    int precision = WN_FP32;
     const flag common[] = {
         flag_string("--device", "auto|cpu|cuda[:N]", &app->options.device, "where to compute"),
         {FLAG_SEED, "--seed", "N", "the same seed gives the same result (default 0)",
          &app->options.seed, 0, 0},
+        flag_choice("--precision", "fp32|bf16", &precision, "of the matrix products"),
         flag_switch("--json", &app->json, "end the output with one line of JSON"),
         flag_switch("--help", &help, "show this text"),
     };
@@ -216,6 +218,7 @@ bool cli_parse(cli *app, int argc, char **argv, const char *about, const flag *f
             i += parse_flag(app, own ? own : find(common, COUNT(common), argv[i], length), argv[i],
                             argv[i + 1]);
     }
+    app->options.precision = (wn_precision)precision;
     int most = arguments ? (int)arguments->most : 0;
     if (words.count > most)
         cli_fail(app, CLI_USAGE, "\"%s\" is one argument too many", words.items[most]);

@@ -12,9 +12,16 @@ typedef void (*wn_error_handler)(wn_status status, const char *message, void *us
 /* A note says what a call that succeeded has done unasked, such as dropping incomplete rows. */
 typedef void (*wn_note_handler)(const char *message, void *user);
 
+/* The precision of matrix products. Tensors, weights and sums are float32 either way. */
+typedef enum {
+    WN_FP32, /* float32 accuracy, never TF32 */
+    WN_BF16  /* each operand is first rounded to bfloat16, which makes large products faster */
+} wn_precision;
+
 typedef struct {
     const char *device;        /* "auto" (default), "cpu", "cuda" or "cuda:N" */
     uint64_t seed;             /* the same seed, device and build give the same bits */
+    wn_precision precision;    /* default: WN_FP32 */
     int threads;               /* of the CPU backend; default: OpenMP's */
     wn_error_handler on_error; /* called for each first error; default: print it to stderr */
     wn_note_handler on_note;   /* called for each note; default: print it to stderr */

@@ -71,6 +71,9 @@ wn_context *wn_open(const wn_open_options *options)
     ctx->options.profile |= switched_on("WARPNET_PROFILE");
     if (ctx->options.threads < 0)
         wni_fail(ctx, WN_ERROR_ARGUMENT, "threads is %d; give 0 or more", ctx->options.threads);
+    else if (ctx->options.precision != WN_FP32 && ctx->options.precision != WN_BF16)
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "precision is %d; give WN_FP32 or WN_BF16",
+                 (int)ctx->options.precision);
     else
         open_device(ctx, ctx->options.device ? ctx->options.device : "auto");
     ctx->options.device = NULL; /* the caller's string may not last */

@@ -89,6 +89,16 @@ wn_tensor *wni_empty(wn_context *ctx, wn_shape shape, wn_dtype dtype)
     return t;
 }
 
+wn_tensor *wni_scratch(wn_context *ctx, size_t bytes)
+{
+    wn_tensor *t = describe(ctx, &WN_SHAPE((int64_t)bytes), WN_UINT8);
+    if (t && !(t->block = wni_block_try(ctx, bytes))) {
+        wni_drop(t);
+        return NULL;
+    }
+    return t;
+}
+
 wn_tensor *wni_view(const wn_tensor *t, wn_shape shape, int64_t first)
 {
     wn_tensor *view = t ? describe(t->object.ctx, &shape, t->dtype) : NULL;

@@ -34,6 +34,8 @@ bool wni_resolve_axis(const wn_tensor *t, int *axis);
 
 /* A tensor with no values yet. */
 wn_tensor *wni_empty(wn_context *ctx, wn_shape shape, wn_dtype dtype);
+/* Bytes that the caller can do without: if memory has run out, NULL and no error. */
+wn_tensor *wni_scratch(wn_context *ctx, size_t bytes);
 /* A view, off the tape, from element `first` of t. The caller has checked that it fits. */
 wn_tensor *wni_view(const wn_tensor *t, wn_shape shape, int64_t first);
 /* A second handle on the same values and the same place on the tape, which no scope owns. This is

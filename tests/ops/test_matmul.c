@@ -1,5 +1,89 @@
 /* Matrix products against float64, on every path that a product can take. */
+#include <float.h>
+
+#include "ops/elementwise/map.h"
+#include "ops/matmul/multiply.h"
 #include "support/support.h"
+
+#define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
+
+typedef struct {
+    int64_t m, n, k;
+} sizes;
+
+/* Large enough for the tensor cores, and no side a whole number of patches. */
+static const sizes LARGE = {777, 1031, 901};
+
+/* A matrix on the host, with any transposition undone. */
+typedef struct {
+    const double *values;
+    int64_t down, across;
+} matrix;
+
+static matrix matrix_of(const wn_tensor *t, bool transposed, bool rounded)
+{
+    double *values = values_of(t);
+    for (int64_t i = 0; i < t->count && rounded; i++)
+        values[i] = wni_round_to_bf16((float)values[i]);
+    int64_t width = t->shape.dims[1];
+    return (matrix){values, transposed ? 1 : width, transposed ? width : 1};
+}
+
+/* Asserts c = activation(a b + bias) to within float32's rounding of the terms. Of a large c, it
+ * checks the edges and a scattering, and that the rest was written. */
+static void check(const wn_tensor *c, const wn_tensor *a, const wn_tensor *b, wn_matmul_options o)
+{
+    assert_non_null(c);
+    bool bf16 = ctx->options.precision == WN_BF16;
+    matrix x = matrix_of(a, o.transpose_a, bf16), y = matrix_of(b, o.transpose_b, bf16);
+    const double *actual = values_of(c), *bias = o.bias ? values_of(o.bias) : NULL;
+    int64_t m = c->shape.dims[0], n = c->shape.dims[1], k = b->shape.dims[o.transpose_b];
+    assert_int_equal(m, a->shape.dims[o.transpose_a]);
+    assert_int_equal(n, b->shape.dims[!o.transpose_b]);
+    for (int64_t at = 0, every = m * n * k / 4000000 * 2 + 1; at < m * n; at++) {
+        int64_t i = at / n, j = at % n;
+        if (at % every && i < m - 1 && j < n - 1 && isfinite(actual[at]))
+            continue;
+        double sum = bias ? bias[j] : 0, size = fabs(sum);
+        for (int64_t l = 0; l < k; l++) {
+            double term = x.values[i * x.down + l * x.across] * y.values[l * y.down + j * y.across];
+            sum += term;
+            size += fabs(term);
+        }
+        double expected = wni_activation_value(o.activation, (float)sum);
+        double tolerance = (bf16 ? 4e-6 : 1e-6) * size + (double)k * FLT_TRUE_MIN;
+        if (isfinite(expected) ? !(fabs(actual[at] - expected) <= tolerance)
+                               : actual[at] != expected && !(isnan(expected) && isnan(actual[at])))
+            fail_msg("%d x %d x %d, transposed %d %d: c[%d, %d] is %.9g, not %.9g", (int)m, (int)n,
+                     (int)k, o.transpose_a, o.transpose_b, (int)i, (int)j, actual[at], expected);
+    }
+}
+
+/* A random matrix that starts `offset` floats into its block. */
+static wn_tensor *operand(int64_t rows, int64_t columns, bool transposed, int64_t offset)
+{
+    wn_tensor *all = wn_uniform(ctx, WN_SHAPE(rows * columns + offset), -1, 1);
+    return wni_view(all, transposed ? WN_SHAPE(columns, rows) : WN_SHAPE(rows, columns), offset);
+}
+
+/* Checks a way to multiply in all four transpositions, two of them with an epilogue. */
+static void check_transpositions(sizes s, int64_t offset,
+                                 wn_tensor *multiply(const wn_tensor *, const wn_tensor *,
+                                                     const wn_matmul_options *))
+{
+    for (int way = 0; way < 4; way++) {
+        wn_scope_begin(ctx);
+        wn_matmul_options o = {.transpose_a = way & 1, .transpose_b = way & 2};
+        if (way == 1 || way == 2) {
+            o.bias = wn_reshape(operand(1, s.n, false, offset), WN_SHAPE(s.n));
+            o.activation = way == 1 ? WN_LEAKY_RELU : WN_RELU;
+        }
+        wn_tensor *a = operand(s.m, s.k, o.transpose_a, offset);
+        wn_tensor *b = operand(s.k, s.n, o.transpose_b, offset);
+        check(multiply(a, b, &o), a, b, o);
+        wn_scope_end(ctx);
+    }
+}
 
 TEST(a_dense_layer_by_hand)
 {
@@ -10,4 +94,248 @@ TEST(a_dense_layer_by_hand)
     assert_values(wn_matmul_with(x, w, &dense), 0, -1, -1, -1, 8);
     dense.activation = WN_RELU;
     assert_values(wn_matmul_with(x, w, &dense), 0, 0, 0, 0, 8);
+}
+
+TEST(odd_empty_and_skinny_shapes)
+{
+    static const sizes all[] = {{1, 1, 1},     {100, 100, 100}, {35, 79, 19},   {0, 5, 3},
+                                {5, 0, 3},     {5, 3, 0},       {64, 128, 784}, {1, 700, 600},
+                                {700, 1, 600}, {10, 260, 3000}, {70001, 3, 5},  {3, 70001, 5},
+                                {1, 1, 70001}, {130, 600, 1}};
+    for (int i = 0; i < COUNT(all); i++)
+        check_transpositions(all[i], 0, wn_matmul_with);
+}
+
+TEST(views_at_an_odd_offset)
+{
+    check_transpositions((sizes){100, 100, 100}, 1, wn_matmul_with);
+    check_transpositions((sizes){64, 32, 128}, 3, wn_matmul_with);
+}
+
+TEST(large_products_in_both_precisions_on_both_kinds_of_kernel)
+{
+    skip_if_quick();
+    for (int way = 0; way < (on_gpu() ? 4 : 2); way++) {
+        reopen_with(
+            (wn_open_options){.precision = way & 1 ? WN_BF16 : WN_FP32, .portable = way & 2});
+        check_transpositions(LARGE, 0, wn_matmul_with);
+        if (on_gpu()) /* several tiles for each block */
+            check_transpositions((sizes){2304, 2560, 448}, way & 1, wn_matmul_with);
+    }
+}
+
+/* ---- Each kernel by name, whatever the plan would choose ---- */
+
+static struct {
+    int tile, slices;
+    bool split;
+    wni_cpu_level level;
+} forced;
+
+static wn_tensor *multiply_as_forced(const wn_tensor *a, const wn_tensor *b,
+                                     const wn_matmul_options *o)
+{
+    int64_t k = b->shape.dims[o->transpose_b];
+    wn_shape shape = WN_SHAPE(a->shape.dims[o->transpose_a], b->shape.dims[!o->transpose_b]);
+    wn_tensor *c = wni_empty(ctx, shape, WN_FLOAT32);
+    int64_t length = wni_ceil_div(k, 128 * (int64_t)forced.slices) * 128;
+    wni_product p = {
+        .m = shape.dims[0],
+        .n = shape.dims[1],
+        .k = k,
+        .a = wni_lines_of(a, !o->transpose_a, forced.split ? wni_split(a, NULL) : NULL),
+        .b = wni_lines_of(b, o->transpose_b, forced.split ? wni_split(b, NULL) : NULL),
+        .out = {.c = wni_write(c), .bias = wni_read(o->bias), .activation = o->activation},
+        .bf16 = ctx->options.precision == WN_BF16,
+        .tile = forced.tile,
+        .slices = (int)wni_ceil_div(k, length),
+        .slice_length = length};
+    wni_products one = {.count = 1, .items = {p}};
+    if (on_gpu())
+        wni_multiply(ctx, &one);
+    else
+        wni_products_cpu(&one, 3, forced.level);
+    return c;
+}
+
+TEST(every_tile_and_instruction_set)
+{
+    int kinds =
+        on_gpu() ? WNI_TILE_COUNT + ctx->device->machine.hopper : (int)wni_cpu_best_level() + 1;
+    for (int bf16 = 0; bf16 < 2; bf16++) {
+        reopen_with((wn_open_options){.precision = bf16 ? WN_BF16 : WN_FP32});
+        for (int kind = 0; kind < kinds; kind++) {
+            forced.tile = kind;
+            forced.level = (wni_cpu_level)kind;
+            forced.split = kind == WNI_TILE_COUNT;
+            forced.slices = 1 + 2 * bf16;
+            check_transpositions((sizes){133, 71, 301}, 0, multiply_as_forced);
+            forced.slices = 3 - 2 * bf16;
+            check_transpositions((sizes){68, 140, 300}, 0, multiply_as_forced);
+        }
+    }
+}
+
+/* ---- Accuracy ---- */
+
+/* The relative error, in the Euclidean norm, of one element in each row of a b'. */
+static double error_of(const wn_tensor *a, const wn_tensor *b)
+{
+    const double *c = values_of(wn_matmul_with(a, b, &(wn_matmul_options){.transpose_b = true}));
+    const double *x = values_of(a), *y = values_of(b);
+    int64_t n = b->shape.dims[0], k = b->shape.dims[1];
+    double error = 0, size = 0;
+    for (int64_t i = 0; i < n; i++) {
+        double sum = 0;
+        for (int64_t l = 0, j = i * 7 % n; l < k; l++)
+            sum += x[i * k + l] * y[j * k + l];
+        error += pow(c[i * n + i * 7 % n] - sum, 2);
+        size += sum * sum;
+    }
+    return sqrt(error / size);
+}
+
+TEST(fp32_is_not_tf32_and_does_not_drift)
+{
+    skip_if_quick();
+    wn_shape square = WN_SHAPE(512, 512), wide = WN_SHAPE(on_gpu() ? 384 : 16, 32768);
+    assert_near(error_of(wn_uniform(ctx, square, -1, 1), wn_uniform(ctx, square, -1, 1)), 0, 4e-7);
+    assert_near(error_of(wn_uniform(ctx, wide, 0, 1), wn_uniform(ctx, wide, 0, 1)), 0, 6e-7);
+}
+
+TEST(inf_nan_huge_and_tiny_values)
+{
+    /* Row i of a is scaled by scales[i], and row 16 + i starts with firsts[i]. */
+    static const float scales[] = {1e35f, 1e-30f, 1e-36f, 1e-39f, 0};
+    static const float firsts[] = {INFINITY, -INFINITY, NAN, FLT_MAX, FLT_TRUE_MIN, 1, 0};
+    sizes s = on_gpu() ? LARGE : (sizes){40, 33, 50};
+    float *x = test_memory(sizeof *x * s.m * s.k), *y = test_memory(sizeof *y * s.k * s.n);
+    wn_get(operand(s.m, s.k, false, 0), x, s.m * s.k);
+    wn_get(operand(s.k, s.n, false, 0), y, s.k * s.n);
+    for (int i = 0; i < COUNT(scales); i++)
+        for (int64_t l = 0; l < s.k; l++)
+            x[i * s.k + l] *= scales[i];
+    for (int i = 0; i < COUNT(firsts); i++)
+        x[(16 + i) * s.k] = y[i] = firsts[i];
+    for (int64_t l = 0; l < s.k; l++)
+        y[l * s.n + 3] = l == 0 ? 0.5f : 0; /* FLT_MAX times FLT_MAX would depend on the order */
+    wn_tensor *a = wn_tensor_from(ctx, WN_SHAPE(s.m, s.k), x);
+    wn_tensor *b = wn_tensor_from(ctx, WN_SHAPE(s.k, s.n), y), *c = wn_matmul(a, b);
+    for (int64_t row = 0; row < 32; row++) /* one row at a time is checked in full */
+        check(wni_view(c, WN_SHAPE(1, s.n), row * s.n), wni_view(a, WN_SHAPE(1, s.k), row * s.k), b,
+              (wn_matmul_options){0});
+}
+
+TEST(the_bits_repeat_with_any_number_of_threads)
+{
+    const double *c[2];
+    for (int i = 0; i < 2; i++) {
+        reopen_with((wn_open_options){.seed = 5, .threads = 1 + 2 * i});
+        wn_tensor *a = operand(150, 700, false, 0);
+        c[i] = values_of(wn_matmul(a, operand(700, 530, false, 0)));
+    }
+    assert_memory_equal(c[0], c[1], sizeof(double) * 150 * 530);
+}
+
+/* ---- Gradients ---- */
+
+/* Sends a random gradient back twice, so that the second pass adds to the first. */
+static void check_gradients(sizes s, wn_matmul_options o)
+{
+    wn_scope_begin(ctx);
+    wn_tensor *a = wn_trainable(wn_copy(operand(s.m, s.k, o.transpose_a, 0)));
+    wn_tensor *b = wn_trainable(wn_mul_scalar(operand(s.k, s.n, o.transpose_b, 0), 0.1f));
+    o.bias = wn_trainable(wn_uniform(ctx, WN_SHAPE(s.n), -1, 1));
+    wn_tensor *grad = operand(s.m, s.n, false, 0), *y = NULL;
+    for (int pass = 0; pass < 2; pass++)
+        wn_backward(wn_sum(wn_mul(y = wn_matmul_with(wn_copy(a), b, &o), grad), WN_ALL));
+
+    wn_no_grad_begin(ctx);
+    wn_matmul_options linear = o;
+    linear.activation = WN_IDENTITY;
+    wn_tensor *z = wn_mul_scalar(
+        wni_activation_backward(grad, wn_matmul_with(a, b, &linear), y, o.activation), 2);
+    wn_tensor *a_grad = o.transpose_a ? wn_transpose(wn_grad(a), 0, 1) : wn_grad(a);
+    wn_tensor *b_grad = o.transpose_b ? wn_transpose(wn_grad(b), 0, 1) : wn_grad(b);
+    check(a_grad, z, b, (wn_matmul_options){.transpose_b = !o.transpose_b});
+    check(b_grad, a, z, (wn_matmul_options){.transpose_a = !o.transpose_a});
+    assert_near(relative_error(wn_grad(o.bias), wn_sum(z, 0)), 0, 1e-6);
+    wn_no_grad_end(ctx);
+    wn_scope_end(ctx);
+}
+
+TEST(gradients_of_every_transposition_and_activation)
+{
+    for (int way = 0; wni_activation_name((wn_activation)(way / 4)); way++)
+        check_gradients((sizes){37 + way % 3, 50 + way, 44},
+                        (wn_matmul_options){way & 1, way & 2, NULL, (wn_activation)(way / 4)});
+}
+
+TEST(gradients_of_large_products)
+{
+    skip_if_quick();
+    static const wn_activation activations[] = {WN_IDENTITY, WN_GELU, WN_RELU, WN_LEAKY_RELU};
+    for (int way = 0; way < 8; way += on_gpu() ? 1 : 6) {
+        if (way == 0 || way >= 4)
+            reopen_with((wn_open_options){.precision = way < 4 ? WN_FP32 : WN_BF16});
+        check_gradients(LARGE, (wn_matmul_options){way & 1, way & 2, NULL,
+                                                   way == 5 ? WN_RELU : activations[way % 4]});
+    }
+}
+
+TEST(a_matrix_times_itself_gets_both_gradients)
+{
+    wn_tensor *a = wn_trainable(wn_tensor_from(ctx, WN_SHAPE(2, 2), (float[]){1, 2, 3, 4}));
+    wn_backward(wn_sum(wn_matmul(a, a), WN_ALL));
+    assert_values(wn_grad(a), 0, 7, 11, 9, 13);
+}
+
+/* ---- Without scratch memory ---- */
+
+static int refusals;
+
+static const char *refuse(wni_device *device, size_t bytes, void **data)
+{
+    (void)device, (void)bytes;
+    refusals++;
+    *data = NULL;
+    return NULL;
+}
+
+static wn_tensor *multiply_with_memory_full(const wn_tensor *a, const wn_tensor *b,
+                                            const wn_matmul_options *o)
+{
+    wni_cache_trim(ctx);
+    wn_free(wn_zeros(ctx, WN_SHAPE(a->shape.dims[o->transpose_a], b->shape.dims[!o->transpose_b])));
+    const wni_backend *real = ctx->device->backend;
+    wni_backend full = *real;
+    full.allocate = refuse;
+    ctx->device->backend = &full;
+    wn_tensor *c = wn_matmul_with(a, b, o);
+    ctx->device->backend = real;
+    return c;
+}
+
+TEST(a_product_runs_when_there_is_memory_only_for_its_result)
+{
+    reopen_with((wn_open_options){.threads = 1});
+    check_transpositions(on_gpu() ? LARGE : (sizes){200, 300, 280}, 0, multiply_with_memory_full);
+    check_transpositions((sizes){10, 20, 30000}, 0, multiply_with_memory_full);
+    assert_true(refusals >= 4);
+}
+
+TEST(bad_operands_are_named)
+{
+    wn_tensor *a = wn_zeros(ctx, WN_SHAPE(2, 3)), *row = wn_zeros(ctx, WN_SHAPE(3));
+    assert_null(wn_matmul(a, a));
+    assert_error(WN_ERROR_SHAPE, "cannot multiply [2, 3] by [2, 3]");
+    assert_null(wn_matmul(a, row));
+    assert_error(WN_ERROR_SHAPE, "needs two matrices");
+    assert_null(wn_matmul_with(a, a, &(wn_matmul_options){.transpose_b = true, .bias = row}));
+    assert_error(WN_ERROR_SHAPE, "the bias has shape [3], and the product needs [2]");
+    assert_null(wn_matmul_with(a, a, &(wn_matmul_options){.transpose_b = true, .activation = 99}));
+    assert_error(WN_ERROR_ARGUMENT, "99 is not an activation");
+    reopen_with((wn_open_options){.precision = 7});
+    assert_error(WN_ERROR_ARGUMENT, "precision is 7");
+    reopen_with((wn_open_options){0});
 }

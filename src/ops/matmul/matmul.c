@@ -1,79 +1,77 @@
 /* The matrix product as an op: its checks and its gradient rule. */
-#include "ops/matmul/product.h"
+#include "ops/elementwise/map.h"
+#include "ops/matmul/multiply.h"
 #include "tensor/tape.h"
 
-static void product_cpu(const void *arguments, const wni_machine *machine)
-{
-    const wni_product *p = arguments;
-#pragma omp parallel for num_threads(machine->threads)
-    for (int64_t i = 0; i < p->m; i++)
-        for (int64_t j = 0; j < p->n; j++)
-            wni_product_element(p, i, j);
-}
+/* The inputs of a product's node. The last three are only there for the rule. */
+enum { A, B, BIAS, BEFORE, A_PIECES, B_PIECES };
 
-static const wni_kernel product_kernel = {"matmul", sizeof(wni_product), product_cpu,
-                                          WNI_CUDA(wni_product_cuda)};
-
-static void slope_cpu(const void *arguments, const wni_machine *machine)
-{
-    const wni_slope_pass *s = arguments;
-    (void)machine;
-    for (int64_t i = 0; i < s->count; i++)
-        wni_slope_element(s, i);
-}
-
-static wn_tensor *through_activation(const wn_tensor *grad, const wn_tensor *x, const wn_tensor *y,
-                                     wn_activation activation)
-{
-    static const wni_kernel kernel = {"matmul_slope", sizeof(wni_slope_pass), slope_cpu,
-                                      WNI_CUDA(wni_slope_pass_cuda)};
-    wn_tensor *out = wni_empty(y->object.ctx, y->shape, WN_FLOAT32);
-    wni_slope_pass s = {y->count,    wni_read(grad), wni_read(x),
-                        wni_read(y), wni_write(out), activation};
-    wni_launch(y->object.ctx, &kernel, &s);
-    return out;
-}
-
-static wni_lines lines_of(const wn_tensor *t, bool columns)
-{
-    int64_t width = t->shape.dims[1];
-    return (wni_lines){wni_read(t), columns ? 1 : width, columns ? width : 1};
-}
-
-/* Starts a product whose result is the gradient of an input. */
+/* A product that makes an input's gradient, or adds to the one that it has collected. */
 static wni_product gradient_of(const wni_node *node, int input, wn_tensor **grads)
 {
     const wn_tensor *t = node->inputs[input];
-    wn_tensor *collector = wni_collector(node, input);
+    /* Two products of one launch must not add to the same place. */
+    bool twice = input == B && t->node == node->inputs[A]->node;
+    wn_tensor *collector = twice ? NULL : wni_collector(node, input);
     if (!collector)
         grads[input] = wni_empty(node->ctx, t->shape, WN_FLOAT32);
-    return (wni_product){.m = t->shape.rank == 2 ? t->shape.dims[0] : 1,
+    return (wni_product){.m = input == BIAS ? 1 : t->shape.dims[0],
                          .n = t->shape.dims[t->shape.rank - 1],
-                         .c = wni_write(collector ? collector : grads[input]),
-                         .accumulate = collector != NULL};
+                         .out = {.c = wni_write(collector ? collector : grads[input]),
+                                 .accumulate = collector != NULL},
+                         .bf16 = input != BIAS && node->ctx->options.precision == WN_BF16};
 }
 
+/* The pieces of an operand, which the gradient of the other one needs. */
+static const wn_tensor *pieces_of(const wni_node *node, int input)
+{
+    const wn_tensor *kept = node->inputs[A_PIECES + input];
+    return kept ? kept : wni_split(node->inputs[input], NULL);
+}
+
+/* With z the gradient before the activation, a gets z b', b gets a' z, and the bias a row of ones
+ * times z. For the tensor cores, one pass turns the output's gradient into the pieces of z and its
+ * sums over bands of rows, and z itself is never stored. */
 static void matmul_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
 {
     const wn_matmul_options *options = (const wn_matmul_options *)node->settings;
-    if (options->activation != WN_IDENTITY)
-        grad = through_activation(grad, node->inputs[3], node->output, options->activation);
-    if (!grad)
+    const bool transposed[] = {options->transpose_a, options->transpose_b};
+    const wn_tensor *pieces[2] = {0}, *z_pieces = NULL, *z = grad;
+    wni_split_extras extras = {.activation = options->activation,
+                               .x = node->inputs[BEFORE],
+                               .y = node->output,
+                               .wants_sums = wni_wants(node, BIAS)};
+    bool split = wni_splits(node->ctx, grad->shape.dims[0], grad->shape.dims[1],
+                            node->inputs[B]->shape.dims[transposed[B]]);
+    for (int input = A; input <= B && split; input++)
+        split = !wni_wants(node, !input) || (pieces[input] = pieces_of(node, input));
+    if (!split || !(z_pieces = wni_split(grad, &extras)))
+        z = wni_activation_backward(grad, extras.x, extras.y, extras.activation);
+    if (!z)
         return;
-    for (int input = 0; input < 3; input++) {
+
+    wni_products products = {0};
+    for (int input = A; input <= B; input++) {
         if (!wni_wants(node, input))
             continue;
         wni_product p = gradient_of(node, input, grads);
-        p.k = grad->shape.dims[input == 0];
-        wni_lines own = lines_of(grad, input != 0), other = {0};
-        if (input < 2)
-            other = lines_of(node->inputs[!input],
-                             input ? !options->transpose_a : options->transpose_b);
-        bool first = input == 0 ? !options->transpose_a : input == 1 && options->transpose_b;
-        p.a = first ? own : other;
-        p.b = first ? other : own;
-        wni_launch(node->ctx, &product_kernel, &p);
+        wni_lines own = wni_lines_of(z, input == A, z_pieces);
+        wni_lines other = wni_lines_of(node->inputs[!input], transposed[!input] == (input == B),
+                                       z_pieces ? pieces[!input] : NULL);
+        bool z_first = transposed[input] == (input == B);
+        p.k = z->shape.dims[!input];
+        p.a = z_first ? own : other;
+        p.b = z_first ? other : own;
+        products.items[products.count++] = p;
     }
+    if (wni_wants(node, BIAS)) {
+        const wn_tensor *rows = z_pieces ? extras.sums : z;
+        wni_product p = gradient_of(node, BIAS, grads);
+        p.k = rows->shape.dims[0];
+        p.b = wni_lines_of(rows, false, NULL);
+        products.items[products.count++] = p;
+    }
+    wni_multiply(node->ctx, &products);
 }
 
 static bool fits(wn_context *ctx, const wn_tensor *a, const wn_tensor *b,
@@ -105,25 +103,34 @@ static wn_tensor *matmul(const char *call, const wn_tensor *a, const wn_tensor *
     wn_context *ctx = WNI_FLOATS(call, a, b);
     if (!ctx || !fits(ctx, a, b, &options))
         return NULL;
-    wn_shape shape =
-        WN_SHAPE(a->shape.dims[options.transpose_a], b->shape.dims[!options.transpose_b]);
-    bool taped = wni_is_taped(a) || wni_is_taped(b) || wni_is_taped(options.bias);
+    int64_t m = a->shape.dims[options.transpose_a], n = b->shape.dims[!options.transpose_b];
+    int64_t k = b->shape.dims[options.transpose_b];
     wni_begin(ctx);
-    wn_tensor *c = wni_empty(ctx, shape, WN_FLOAT32), *before = NULL;
-    if (taped && wni_activation_needs_x(options.activation))
-        before = wni_empty(ctx, shape, WN_FLOAT32);
-    wni_product p = {.m = shape.dims[0],
-                     .n = shape.dims[1],
-                     .k = b->shape.dims[options.transpose_b],
-                     .a = lines_of(a, options.transpose_a),
-                     .b = lines_of(b, !options.transpose_b),
-                     .c = wni_write(c),
-                     .bias = wni_read(options.bias),
-                     .before = wni_write(before),
-                     .activation = options.activation};
-    wni_launch(ctx, &product_kernel, &p);
-    return wni_end(ctx, wni_note(c, matmul_rule, WNI_LIST(a, b, options.bias, before), &options,
-                                 sizeof options));
+    wn_tensor *c = wni_empty(ctx, WN_SHAPE(m, n), WN_FLOAT32), *before = NULL;
+    if (wni_activation_needs_x(options.activation) &&
+        (wni_is_taped(a) || wni_is_taped(b) || wni_is_taped(options.bias)))
+        before = wni_empty(ctx, WN_SHAPE(m, n), WN_FLOAT32);
+    wn_tensor *a_pieces = wni_splits(ctx, m, n, k) ? wni_split(a, NULL) : NULL;
+    wn_tensor *b_pieces = a_pieces ? wni_split(b, NULL) : NULL;
+    wni_product product = {.m = m,
+                           .n = n,
+                           .k = k,
+                           .a = wni_lines_of(a, !options.transpose_a, b_pieces ? a_pieces : NULL),
+                           .b = wni_lines_of(b, options.transpose_b, b_pieces),
+                           .out = {.c = wni_write(c),
+                                   .bias = wni_read(options.bias),
+                                   .before = wni_write(before),
+                                   .activation = options.activation},
+                           .bf16 = ctx->options.precision == WN_BF16};
+    wni_multiply(ctx, &(wni_products){.count = 1, .items = {product}});
+
+    /* The tape keeps the pieces that the rule will want, unless memory is getting short. */
+    bool roomy = (size_t)ctx->stats.bytes < ctx->device->capacity / 4;
+    wni_note(c, matmul_rule,
+             WNI_LIST(a, b, options.bias, before, roomy && wni_is_taped(b) ? a_pieces : NULL,
+                      roomy && wni_is_taped(a) ? b_pieces : NULL),
+             &options, sizeof options);
+    return wni_end(ctx, c);
 }
 
 wn_tensor *wn_matmul(const wn_tensor *a, const wn_tensor *b)

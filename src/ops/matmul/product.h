@@ -1,58 +1,117 @@
-/* One matrix product as its kernels see it, and the epilogue that they all share. */
+/* Matrix products as their kernels see them. */
 #ifndef WNI_PRODUCT_H
 #define WNI_PRODUCT_H
 
+#include <string.h>
+
 #include "ops/elementwise/activation.h"
 
-/* An operand is a set of lines of length k: the rows of a, or the columns of b. Element p of line
- * i is data[i * across + p * along], so a transpose only swaps the two strides. */
+/* An operand is a set of lines of length k: the rows of a, or the columns of b. */
 typedef struct {
-    const float *data; /* NULL stands for all ones */
-    int64_t across, along;
+    const float *data;  /* a row-major matrix; NULL stands for all ones */
+    int64_t pitch;      /* its width */
+    bool in_rows;       /* whether the lines are its rows, or else its columns */
+    const void *pieces; /* optional: the same matrix after wni_split */
 } wni_lines;
 
-/* c[m, n] = activation(a b + bias), or c += a b. */
+/* Where the sums go: c = activation(sum + bias), or c += sum. */
 typedef struct {
-    int64_t m, n, k;
-    wni_lines a, b;
     float *c;
     const float *bias; /* optional */
     float *before;     /* optional: c before the activation */
     wn_activation activation;
     bool accumulate;
+} wni_epilogue;
+
+typedef struct {
+    int64_t m, n, k;
+    wni_lines a, b;
+    wni_epilogue out;
+    bool bf16; /* round the operands first */
+
+    /* The plan, on a GPU. If there are several slices of k, each leaves an [m, n] in `partials`. */
+    int tile, slices;
+    int64_t slice_length;
+    float *partials;
 } wni_product;
 
-WNI_FORMULA float wni_line_element(const wni_lines *lines, int64_t i, int64_t p)
-{
-    return lines->data ? lines->data[i * lines->across + p * lines->along] : 1.0f;
-}
+/* Products that do not depend on each other share a launch: a layer has three gradients. */
+enum { WNI_MAX_PRODUCTS = 3 };
 
-WNI_FORMULA void wni_product_element(const wni_product *p, int64_t i, int64_t j)
-{
-    float x = 0;
-    for (int64_t q = 0; q < p->k; q++)
-        x += wni_line_element(&p->a, i, q) * wni_line_element(&p->b, j, q);
-    int64_t at = i * p->n + j;
-    x += p->bias ? p->bias[j] : p->accumulate ? p->c[at] : 0;
-    if (p->before)
-        p->before[at] = x;
-    p->c[at] = wni_activation_value(p->activation, x);
-}
-
-/* out = grad times the activation's slope at x, where it gave y. */
 typedef struct {
-    int64_t count;
-    const float *grad, *x, *y;
-    float *out;
-    wn_activation activation;
-} wni_slope_pass;
+    int count;
+    wni_product items[WNI_MAX_PRODUCTS];
+    float *panels; /* CPU, optional: wni_panel_bytes of scratch */
+} wni_products;
 
-WNI_FORMULA void wni_slope_element(const wni_slope_pass *s, int64_t i)
+/* The nearest bf16, ties to even. A NaN stays one. */
+WNI_FORMULA float wni_round_to_bf16(float x)
 {
-    s->out[i] = s->grad[i] * wni_activation_slope(s->activation, s->x ? s->x[i] : 0, s->y[i]);
+    uint32_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    bits = (x != x ? bits | 0x400000U : bits + 0x7fffU + (bits >> 16 & 1)) & 0xffff0000U;
+    memcpy(&x, &bits, sizeof bits);
+    return x;
 }
 
-WNI_LAUNCHER(wni_slope_pass_cuda);
-WNI_LAUNCHER(wni_product_cuda);
+/* ---- The CPU: cpu.c ---- */
+
+typedef enum { WNI_CPU_PLAIN, WNI_CPU_AVX2, WNI_CPU_AVX512 } wni_cpu_level;
+
+wni_cpu_level wni_cpu_best_level(void);
+size_t wni_panel_bytes(const wni_products *products, int threads);
+void wni_products_cpu(const wni_products *products, int threads, wni_cpu_level level);
+
+/* ---- Any GPU: tiled.cu ---- */
+
+/* X(rows of a block's tile, its columns, depth of a step, rows of a thread, its columns) */
+#define WNI_TILES(X)                                                                               \
+    X(128, 128, 16, 8, 8)                                                                          \
+    X(64, 64, 32, 8, 8)                                                                            \
+    X(64, 32, 64, 8, 4)                                                                            \
+    X(32, 32, 64, 8, 4)                                                                            \
+    X(32, 16, 128, 8, 4)                                                                           \
+    X(16, 16, 128, 4, 4)                                                                           \
+    X(64, 16, 64, 8, 4)                                                                            \
+    X(16, 64, 64, 4, 8)                                                                            \
+    X(4, 64, 64, 4, 4)
+
+#define WNI_TILE_NAME(m, n) WNI_TILE_##m##_BY_##n
+#define X(m, n, k, thread_m, thread_n) WNI_TILE_NAME(m, n),
+enum { WNI_TILES(X) WNI_TILE_COUNT };
+#undef X
+
+WNI_LAUNCHER(wni_tiled_cuda);       /* over wni_products */
+WNI_LAUNCHER(wni_join_slices_cuda); /* over wni_products */
+
+/* ---- Hopper: split.cu and hopper.cu ---- */
+
+/* A matrix in pieces is cut into patches of 64 x 64, padded with zeros and stored row by row. Each
+ * patch is one bf16 piece, or three that add up to the float32 values. */
+enum { WNI_PATCH = 64, WNI_PIECE_BYTES = WNI_PATCH * WNI_PATCH * 2 };
+
+typedef struct {
+    int64_t rows, columns;
+    const float *values;
+    void *pieces;
+    bool bf16;
+    /* Optional: multiply by the slope of an activation that turned x into y. */
+    wn_activation activation;
+    const float *x, *y;
+    float *band_sums; /* optional, [patches down, columns]: the sums of each 64 rows */
+} wni_split_pass;
+
+/* What a pair of blocks computes at a time. */
+enum { WNI_PAIR_ROWS = 256, WNI_PAIR_COLUMNS = 128, WNI_PAIR_COLUMNS_BF16 = 256 };
+
+WNI_LAUNCHER(wni_split_cuda);  /* over wni_split_pass */
+WNI_LAUNCHER(wni_hopper_cuda); /* over wni_product */
+
+/* ---- The choice of tile and slices: plan.c ---- */
+
+/* Whether splitting the operands for the tensor cores pays. The same for a product's gradients. */
+bool wni_worth_splitting(int64_t m, int64_t n, int64_t k, bool bf16);
+/* Sets `tile`, `slices` and `slice_length`. */
+void wni_plan(wni_product *product, int multiprocessors, bool may_slice);
 
 #endif
