@@ -42,6 +42,14 @@ wn_model *wn_load(wn_context *ctx, const char *path);
  * must have exactly the model's names and shapes; if not, the model stays as it is. */
 wn_status wn_load_weights(wn_model *model, const char *path);
 
+typedef struct {
+    const char *prefix; /* of every name in the header; default "model" */
+} wn_export_options;
+
+/* Writes one C99 header whose PREFIX_predict computes the model, from raw values to class
+ * probabilities or targets, with const weights and no allocation. `options` may be NULL. */
+wn_status wn_export_c(const wn_model *model, const char *path, const wn_export_options *options);
+
 WN_END_API
 
 #endif

@@ -61,6 +61,12 @@ typedef struct {
     int64_t decay_epochs; /* required by WN_STEP_DECAY */
     float decay;          /* default 0.1 */
 
+    /* A file that is written after each epoch, and when the run stops without an error. If it
+     * exists, the run goes on from it, to the same bits as if it had never stopped. A file of
+     * another run (other layers, data, seed or options) is an error, and is left as it is. */
+    const char *checkpoint;
+    double checkpoint_seconds; /* skip an epoch's write if the last is more recent than this */
+
     int64_t max_steps; /* stop once the run has made this many; the schedule stays as it is */
     bool (*on_epoch)(const wn_epoch *epoch, void *user); /* returns whether to go on */
     void *user;
@@ -73,7 +79,7 @@ typedef struct {
     wn_engine engine;          /* the one that ran */
     const char *why_not_fused; /* "" if it was; a string constant */
     wn_epoch last;
-    int64_t steps;
+    int64_t steps;      /* that this call made */
     double seconds;     /* of all steps, without validation and callbacks */
     double us_per_step; /* in the median epoch; the first counts only if it is alone */
 } wn_fit_result;

@@ -81,7 +81,7 @@ static void start_augmenting(wni_run *run)
 }
 
 /* Nothing is changed unless the labels are sound. */
-static void start(wni_run *run)
+static void start(wni_run *run, wn_fit_result *result)
 {
     wn_context *ctx = run->ctx;
     const wn_fit_options *o = &run->options;
@@ -94,6 +94,7 @@ static void start(wni_run *run)
     run->tally = wni_block_new(ctx, sizeof(wni_tally));
     wni_set_bytes(ctx, wni_block_write(run->tally), 0, sizeof(wni_tally));
     wn_zero_grad(wn_parameters(run->model));
+    wni_checkpoint_open(run, &result->last);
 
     int64_t epoch_steps = wni_epoch_steps(&run->order);
     wni_start_run(run->optimizer,
@@ -187,7 +188,9 @@ static void run_epochs(wni_run *run, wn_fit_result *result)
         wni_progress_epoch(&progress, &epoch);
         if (o->on_epoch && !ask_callback(run, &epoch))
             break;
+        wni_checkpoint_write(run, &epoch, false);
     }
+    wni_checkpoint_write(run, &result->last, true);
     wni_progress_clear(&progress);
     result->us_per_step = median_after_first(us_per_step, count);
     free(us_per_step);
@@ -209,11 +212,12 @@ wn_fit_result wn_fit(wn_model *model, wn_optimizer *optimizer, const wn_dataset 
         wni_accept(ctx, optimizer, &wni_optimizer_kind) && model && optimizer &&
         settle_options(&run)) {
         wni_begin(ctx);
-        start(&run);
+        start(&run, &result);
         run_epochs(&run, &result);
         if (optimizer->object.kind)
             wni_end_run(optimizer);
         wni_block_release(run.tally);
+        wni_checkpoint_close(&run);
         wni_end(ctx, NULL);
         result.engine = run.engine;
         result.why_not_fused = run.why_not_fused;

@@ -9,6 +9,12 @@
 #include "train/dataset.h"
 
 typedef struct {
+    struct json_t *settings; /* NULL if the run has no checkpoint */
+    int64_t step;            /* that the file holds */
+    double time;             /* of the latest write */
+} wni_checkpoint;
+
+typedef struct {
     wn_context *ctx;
     wn_model *model;
     wn_optimizer *optimizer;
@@ -20,6 +26,7 @@ typedef struct {
     wni_order order;
     int64_t step;     /* how many are queued or done */
     wni_block *tally; /* a wni_tally of the epoch so far */
+    wni_checkpoint checkpoint;
 
     wn_engine engine;
     const char *why_not_fused;
@@ -32,6 +39,14 @@ typedef struct {
 void wni_gather_batch(const wni_run *run, int64_t rows, wn_tensor **inputs, wn_tensor **targets);
 /* Queues a check of all labels, so that an error names its row before any step is made. */
 void wni_check_labels(const wn_dataset *data, int64_t classes);
+
+/* ---- checkpoint.c. These do nothing for a run without one. ---- */
+
+/* If the file exists, puts the model, the optimizer, the position and `last` back as they were. */
+void wni_checkpoint_open(wni_run *run, wn_epoch *last);
+/* Writes the file if it is behind the run, and if that is due or the run is at its end. */
+void wni_checkpoint_write(wni_run *run, const wn_epoch *last, bool at_end);
+void wni_checkpoint_close(wni_run *run);
 
 /* ---- engines.c ---- */
 

@@ -8,15 +8,9 @@
 #include "runtime/kernel.h"
 #include "warpnet/elementwise.h"
 
-WNI_FORMULA float wni_sigmoid(float x)
-{
-    return 1.0f / (1.0f + expf(-x));
-}
-
-WNI_FORMULA float wni_normal_below(float x)
-{
-    return 0.5f * erfcf(x * -0.70710678f);
-}
+/* Macros, because wn_export_c writes out each "y from x" as text. */
+#define wni_sigmoid(x) (1.0f / (1.0f + expf(-(x))))
+#define wni_normal_below(x) (0.5f * erfcf(-0.70710678f * (x)))
 
 /* X(constant, name in files, whether the slope needs x, y from x, dy/dx from x and y) */
 #define WNI_ACTIVATIONS(X)                                                                         \

@@ -1,0 +1,294 @@
+/* Checkpoints. One is a model's file, so wn_load reads it too. Its arrays named "training.*" and
+ * the "training" object of its description hold all else that the next step depends on. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include "nn/saved.h"
+#include "tensor/tape.h"
+#include "train/run.h"
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+
+/* ---- The settings: what makes two runs the same run ---- */
+
+static uLong add_checksum(uLong sum, const wn_tensor *t)
+{
+    if (!t)
+        return sum;
+    const size_t bytes = wni_bytes(t), most = 1 << 22;
+    Bytef *piece = wni_calloc(t->object.ctx, most, 1);
+    for (size_t done = 0; piece && done < bytes; done += most) {
+        size_t size = bytes - done < most ? bytes - done : most;
+        if (!wni_download(t->object.ctx, piece, (const char *)wni_read(t) + done, size))
+            sum = crc32(sum, piece, (uInt)size);
+    }
+    free(piece);
+    return sum;
+}
+
+static json_t *number(double value)
+{
+    return isfinite(value) ? json_real(value) : json_null();
+}
+
+/* Where each of the optimizer's parameters is in the model, or -1 if steps leave it alone. */
+static json_t *trained_parameters(const wni_run *run)
+{
+    json_t *places = json_array();
+    for (int i = 0; i < run->optimizer->count; i++) {
+        const wni_node *node = run->optimizer->tracked[i].parameter->node;
+        int place = run->model->parameter_count - 1;
+        while (place >= 0 && run->model->parameters[place]->node != node)
+            place--;
+        if (json_array_append_new(places, json_integer(node->frozen ? -1 : place)))
+            wni_fail(run->ctx, WN_ERROR_MEMORY, "out of host memory for the checkpoint");
+    }
+    return places;
+}
+
+static json_t *settings_of(const wni_run *run, float lr)
+{
+    const wn_fit_options *o = &run->options;
+    const wni_update_rule *rule = &run->optimizer->rule;
+    uLong data = add_checksum(add_checksum(0, run->data->inputs), run->data->targets);
+    uint64_t seed = 0;
+    wni_download(run->ctx, &seed, &run->ctx->device->machine.state->seed, sizeof seed);
+    const struct {
+        const char *name;
+        json_t *value;
+    } settings[] = {
+        {"layers", wni_layers_to_json(run->model)},
+        {"seed", json_integer((json_int_t)seed)},
+        {"rows", json_integer(run->data->rows)},
+        {"data_checksum", json_integer((json_int_t)data)},
+        {"batch", json_integer(o->batch)},
+        {"in_order", json_boolean(o->in_order)},
+        {"shift", number(o->augment.shift)},
+        {"rotation", number(o->augment.rotation)},
+        {"stretch", number(o->augment.stretch)},
+        {"shear", number(o->augment.shear)},
+        {"elastic", number(o->augment.elastic)},
+        {"spacing", number(o->augment.spacing)},
+        {"optimizer", json_string(rule->adamw ? "adamw" : "sgd")},
+        {"trained_parameters", trained_parameters(run)},
+        {"lr", number(lr)},
+        {rule->adamw ? "beta1" : "momentum", number(rule->beta1)},
+        {"nesterov", json_boolean(rule->nesterov)},
+        {"beta2", number(rule->beta2)},
+        {"epsilon", number(rule->epsilon)},
+        {"weight_decay", number(rule->weight_decay)},
+        {"schedule", json_integer(o->schedule)},
+        {"epochs", json_integer(o->schedule == WN_COSINE ? o->epochs : 0)},
+        {"warmup_steps", json_integer(o->warmup_steps)},
+        {"decay_epochs", json_integer(o->decay_epochs)},
+        {"decay", number(o->decay)},
+        {"loss", json_integer(o->loss.kind)},
+        {"delta", number(o->loss.delta)},
+        {"label_smoothing", number(o->loss.label_smoothing)},
+        {"class_weights", json_integer((json_int_t)add_checksum(0, o->loss.class_weights))},
+    };
+    json_t *object = json_object();
+    for (size_t i = 0; i < COUNT(settings); i++)
+        if (json_object_set_new(object, settings[i].name, settings[i].value))
+            wni_fail(run->ctx, WN_ERROR_MEMORY, "out of host memory for the checkpoint");
+    return object;
+}
+
+/* A setting that the file lacks is newer than the file, and was then zero. */
+static void expect_same_settings(const wni_run *run, json_t *training)
+{
+    json_t *settings = run->checkpoint.settings;
+    for (void *i = json_object_iter(settings); i; i = json_object_iter_next(settings, i)) {
+        const char *name = json_object_iter_key(i);
+        json_t *now = json_object_iter_value(i);
+        json_t *then = json_object_get(json_object_get(training, "settings"), name);
+        if (then ? json_equal(now, then)
+                 : json_is_false(now) || (json_is_number(now) && json_number_value(now) == 0))
+            continue;
+        /* The rate may also be the one that a callback had set when the run stopped. */
+        if (then && !strcmp(name, "lr") && json_equal(now, json_object_get(training, "lr"))) {
+            json_object_iter_set(settings, i, then);
+            continue;
+        }
+        size_t flags = JSON_ENCODE_ANY | JSON_COMPACT | JSON_REAL_PRECISION(7);
+        char *was = json_dumps(then, flags), *is = json_dumps(now, flags);
+        wni_fail(run->ctx, WN_ERROR_ARGUMENT,
+                 "%s is the checkpoint of another run: %s was %.250s and is now %.250s; go back to "
+                 "that, or to start afresh remove the file or name another",
+                 run->options.checkpoint, name, was ? was : "unset", is ? is : "another");
+        free(was);
+        free(is);
+    }
+}
+
+/* ---- The position: the numbers that change as a run goes on ---- */
+
+typedef struct {
+    int64_t step, optimizer_steps, order_key, counter;
+    double lr;
+    wni_tally tally;
+    wn_epoch last;
+} position;
+
+/* Copies every number to the object, or from it. False if one is missing. */
+static bool exchange(position *p, json_t *object, bool write)
+{
+    double last_lr = p->last.lr;
+    const struct {
+        const char *name;
+        int64_t *count;
+        double *real;
+    } fields[] = {
+        {"step", .count = &p->step},
+        {"optimizer_steps", .count = &p->optimizer_steps},
+        {"order_key", .count = &p->order_key},
+        {"random_counter", .count = &p->counter},
+        {"lr", .real = &p->lr},
+        {"sum_loss", .real = &p->tally.loss},
+        {"sum_weight", .real = &p->tally.weight},
+        {"sum_right", .real = &p->tally.right},
+        {"epoch", .count = &p->last.number},
+        {"epoch_lr", .real = &last_lr},
+        {"loss", .real = &p->last.training.loss},
+        {"accuracy", .real = &p->last.training.accuracy},
+        {"validation_loss", .real = &p->last.validation.loss},
+        {"validation_accuracy", .real = &p->last.validation.accuracy},
+    };
+    bool whole = true;
+    for (size_t i = 0; i < COUNT(fields); i++) {
+        int64_t *count = fields[i].count;
+        double *real = fields[i].real;
+        json_t *value = json_object_get(object, fields[i].name);
+        if (write) {
+            value = count ? json_integer(*count) : number(*real);
+            whole &= json_object_set_new(object, fields[i].name, value) == 0;
+        } else if (count) {
+            *count = json_is_integer(value) ? json_integer_value(value) : -1;
+            whole &= *count >= 0;
+        } else {
+            *real = json_is_number(value) ? json_number_value(value) : NAN;
+            whole &= value != NULL;
+        }
+    }
+    p->last.lr = (float)last_lr;
+    return whole;
+}
+
+/* ---- The arrays besides the parameters ---- */
+
+/* Array number `index`, or NULL if the run has none in that place. */
+static wn_tensor *state_array(const wni_run *run, int index, wni_name *name)
+{
+    snprintf(name->text, sizeof name->text, "training.%d.moment%d", index / 2, index % 2 + 1);
+    return run->optimizer->tracked[index / 2].moments[index % 2];
+}
+
+static int state_arrays(const wni_run *run)
+{
+    return 2 * run->optimizer->count;
+}
+
+/* ---- Writing and resuming ---- */
+
+void wni_checkpoint_write(wni_run *run, const wn_epoch *last, bool at_end)
+{
+    wn_context *ctx = run->ctx;
+    wni_checkpoint *c = &run->checkpoint;
+    if (!c->settings || ctx->status || c->step == run->step ||
+        (!at_end && wni_seconds() - c->time < run->options.checkpoint_seconds))
+        return;
+    wni_parcel parcel = {0};
+    wni_pack_parameters(run->model, &parcel);
+    wni_name name;
+    for (int i = 0; i < state_arrays(run); i++)
+        if (state_array(run, i, &name))
+            wni_parcel_add(&parcel, state_array(run, i, &name), name.text);
+
+    position p = {.step = run->step, .order_key = (int64_t)run->order.key, .last = *last};
+    wni_clock clock = {0};
+    wni_download(ctx, &clock, wni_block_read(run->optimizer->clock), sizeof clock);
+    wni_download(ctx, &p.tally, wni_block_read(run->tally), sizeof p.tally);
+    wni_download(ctx, &p.counter, &ctx->device->machine.state->counter, sizeof p.counter);
+    p.optimizer_steps = clock.steps;
+    p.lr = clock.lr;
+    json_t *training = json_pack("{sO}", "settings", c->settings);
+    if (!exchange(&p, training, true))
+        wni_fail(ctx, WN_ERROR_MEMORY, "out of host memory for the checkpoint");
+    wni_write_model(run->model, &parcel, training, run->options.checkpoint);
+    json_decref(training);
+    wni_parcel_free(&parcel);
+    c->step = run->step;
+    c->time = wni_seconds();
+}
+
+/* Everything is read and checked before anything is overwritten. */
+static void resume(wni_run *run, const wni_saved *saved, wni_clock clock, wn_epoch *last)
+{
+    wn_context *ctx = run->ctx;
+    const char *path = run->options.checkpoint;
+    json_t *training = json_object_get(saved->description, "training");
+    position p = {0};
+    if (!training)
+        wni_fail(ctx, WN_ERROR_FORMAT,
+                 "%s is not a checkpoint, and is left as it is; to train a saved model further, "
+                 "load it and name another file for the checkpoint",
+                 path);
+    else if (!exchange(&p, training, false) || p.optimizer_steps > INT64_MAX / 2 ||
+             p.step > p.optimizer_steps || !(p.lr >= 0 && isfinite((float)p.lr)))
+        wni_fail(ctx, WN_ERROR_FORMAT, "%s: the position in the run is damaged", path);
+    expect_same_settings(run, training);
+
+    wn_tensor **read = wni_calloc(ctx, (size_t)state_arrays(run), sizeof *read);
+    wni_name name;
+    for (int i = 0; read && i < state_arrays(run); i++) {
+        const wn_tensor *t = state_array(run, i, &name);
+        read[i] = t ? wni_saved_tensor(ctx, saved, name.text, t->shape) : NULL;
+    }
+    wni_saved_restore(run->model, saved);
+    for (int i = 0; read && i < state_arrays(run); i++)
+        if (read[i])
+            wn_assign(state_array(run, i, &name), read[i]);
+    free(read);
+    clock.steps = p.optimizer_steps;
+    clock.lr = (float)p.lr;
+    wni_upload(ctx, wni_block_write(run->optimizer->clock), &clock, sizeof clock);
+    wni_upload(ctx, wni_block_write(run->tally), &p.tally, sizeof p.tally);
+    if (wni_upload(ctx, &ctx->device->machine.state->counter, &p.counter, sizeof p.counter))
+        return;
+    run->order.key = (uint64_t)p.order_key;
+    run->checkpoint.step = run->step = p.step;
+    *last = p.last;
+    if (!run->options.quiet)
+        wni_tell(ctx, "resuming from %s after step %" PRId64, path, p.step);
+}
+
+void wni_checkpoint_open(wni_run *run, wn_epoch *last)
+{
+    wn_context *ctx = run->ctx;
+    const char *path = run->options.checkpoint;
+    wni_clock clock = {0};
+    if (!path || wni_download(ctx, &clock, wni_block_read(run->optimizer->clock), sizeof clock))
+        return;
+    run->checkpoint = (wni_checkpoint){settings_of(run, clock.lr), 0, wni_seconds()};
+
+    wni_io_error error = {0};
+    wni_writer trial; /* a path that cannot be written fails now, not hours into the run */
+    if (wni_writer_open(&trial, path, &error))
+        wni_writer_discard(&trial);
+    if (!wni_relay(ctx, &error) || access(path, F_OK) != 0)
+        return;
+    wni_begin(ctx);
+    wni_saved saved;
+    if (wni_saved_open(ctx, &saved, path))
+        resume(run, &saved, clock, last);
+    wni_saved_close(&saved);
+    wni_end(ctx, NULL);
+}
+
+void wni_checkpoint_close(wni_run *run)
+{
+    json_decref(run->checkpoint.settings);
+}

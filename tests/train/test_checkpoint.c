@@ -1,0 +1,199 @@
+/* A run that stops and resumes has the bits of one that never stopped. */
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "support/disk.h"
+
+typedef struct {
+    uint64_t seed;
+    bool adamw, dropout, other_data;
+    float lr; /* default 0.05 */
+    wn_fit_options fit;
+} recipe;
+
+static wn_model *model;
+static wn_optimizer *optimizer;
+
+/* Trains in a new context, as a new process would. An epoch has 125 steps, and its last is short.
+ */
+static wn_fit_result train(recipe r, const char *checkpoint, int64_t max_steps)
+{
+    reopen_with((wn_open_options){.seed = r.seed});
+    wn_tensor *x = wn_uniform(ctx, WN_SHAPE(997, 3, 4), 0, r.other_data ? 2 : 1);
+    wn_dataset *data = wn_dataset_from(x, wn_integers(ctx, WN_SHAPE(997), 0, 3));
+    model = wn_sequential(ctx, 12);
+    wn_append_dense(model, 16);
+    wn_append_activation(model, WN_RELU);
+    if (r.dropout)
+        wn_append_dropout(model, 0.25f);
+    wn_append_dense(model, 3);
+    float lr = r.lr > 0 ? r.lr : 0.05f;
+    wn_tensors parameters = wn_parameters(model);
+    optimizer = r.adamw ? wn_adamw(parameters, &(wn_adamw_options){lr, .weight_decay = 0.1f})
+                        : wn_sgd(parameters, &(wn_sgd_options){lr, .momentum = 0.9f});
+    r.fit.epochs = r.fit.epochs ? r.fit.epochs : 4;
+    r.fit.batch = r.fit.batch ? r.fit.batch : 8;
+    r.fit.validation = data;
+    r.fit.quiet = true;
+    r.fit.checkpoint = checkpoint;
+    r.fit.max_steps = max_steps;
+    return wn_fit(model, optimizer, data, &r.fit);
+}
+
+/* Adds the next random number, since what follows a run must not notice the stop either. */
+static const char *save_outcome(const char *name)
+{
+    wn_append_dense(model, 1);
+    assert_int_equal(wn_save(model, scratch_path(name)), WN_OK);
+    return scratch_path(name);
+}
+
+static void assert_same_file(const char *a, const char *b)
+{
+    size_t size, other_size;
+    const char *first = content_of(a, &size), *second = content_of(b, &other_size);
+    assert_int_equal(size, other_size);
+    assert_memory_equal(first, second, size);
+}
+
+static void assert_resumes(recipe r)
+{
+    const char *checkpoint = scratch_path("checkpoint");
+    wn_fit_result whole = train(r, NULL, 0);
+    const char *expected = save_outcome("whole");
+    unlink(checkpoint);
+    /* Inside an epoch, at its end, before its short step, inside the last; the rest; nothing. */
+    static const int64_t stops[] = {200, 250, 374, 401, 0, 0};
+    int64_t steps = 0;
+    for (int i = 0; i < 6; i++) {
+        wn_fit_result part = train(r, checkpoint, stops[i]);
+        steps += part.steps;
+        assert_int_equal(part.status, WN_OK);
+        assert_int_equal(steps, stops[i] && stops[i] < whole.steps ? stops[i] : whole.steps);
+        if (stops[i])
+            continue;
+        assert_same_file(save_outcome("resumed"), expected);
+        assert_int_equal(part.last.number, whole.last.number);
+        assert_near(part.last.lr, whole.last.lr, 0);
+        assert_near(part.last.training.loss, whole.last.training.loss, 1e-6);
+        assert_near(part.last.training.accuracy, whole.last.training.accuracy, 0);
+        assert_near(part.last.validation.loss, whole.last.validation.loss, 0);
+    }
+}
+
+TEST(every_engine_resumes_to_the_same_bits)
+{
+    static const wn_engine engines[] = {WN_FASTEST, WN_RECORDED, WN_EAGER};
+    for (int i = 0; i < 3; i++) {
+        wn_engine e = engines[i];
+        assert_resumes((recipe){.fit = {.engine = e}});
+        assert_resumes((recipe){.dropout = true, .fit = {.engine = e, .schedule = WN_COSINE}});
+        assert_resumes((recipe){.adamw = true, .fit = {.engine = e, .warmup_steps = 220}});
+    }
+}
+
+TEST(so_do_augmentation_step_decay_and_the_largest_seed)
+{
+    assert_resumes((recipe){.fit = {.augment = {.shift = 1, .rotation = 10}}});
+    assert_resumes(
+        (recipe){.seed = UINT64_MAX,
+                 .fit = {.schedule = WN_STEP_DECAY, .decay_epochs = 1, .in_order = true}});
+}
+
+static bool change_the_rate(const wn_epoch *epoch, void *user)
+{
+    (void)user;
+    if (epoch->number == 1)
+        wn_set_lr(optimizer, 0.01f * (float)wn_item(wn_uniform(ctx, WN_SHAPE(1), 1, 2)));
+    return true;
+}
+
+TEST(what_a_callback_did_is_kept)
+{
+    assert_resumes((recipe){.fit = {.on_epoch = change_the_rate}});
+}
+
+TEST(a_finished_run_can_be_made_longer_and_its_checkpoint_is_a_model)
+{
+    const char *checkpoint = scratch_path("checkpoint");
+    train((recipe){.fit = {.epochs = 3}}, NULL, 0);
+    wn_save(model, scratch_path("whole"));
+    train((recipe){.fit = {.epochs = 1}}, checkpoint, 0);
+    assert_int_equal(train((recipe){.fit = {.epochs = 3}}, checkpoint, 0).steps, 250);
+    wn_save(wn_load(ctx, checkpoint), scratch_path("loaded"));
+    assert_same_file(scratch_path("loaded"), scratch_path("whole"));
+}
+
+TEST(the_checkpoint_of_another_run_is_refused_and_kept)
+{
+    const char *checkpoint = scratch_path("checkpoint");
+    train((recipe){0}, checkpoint, 10);
+    size_t size;
+    const char *content = content_of(checkpoint, &size), *copy = put_file("copy", content, size);
+    const struct {
+        recipe other;
+        const char *why;
+    } cases[] = {
+        {{.dropout = true}, "layers was"},
+        {{.seed = 7}, "seed was 0 and is now 7"},
+        {{.other_data = true}, "data_checksum was"},
+        {{.adamw = true}, "optimizer was \"sgd\" and is now \"adamw\""},
+        {{.lr = 0.5f}, "lr was 0.05 and is now 0.5"},
+        {{.fit = {.batch = 9}}, "batch was 8 and is now 9"},
+        {{.fit = {.schedule = WN_COSINE}}, "schedule was"},
+        {{.fit = {.augment = {.shift = 1}}}, "shift was"},
+        {{.fit = {.loss = {.label_smoothing = 0.1f}}}, "label_smoothing was"},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        assert_int_equal(train(cases[i].other, checkpoint, 0).steps, 0);
+        assert_error(WN_ERROR_ARGUMENT, cases[i].why);
+        assert_same_file(checkpoint, copy);
+    }
+}
+
+TEST(a_wrong_path_fails_before_the_first_step)
+{
+    const char *saved = scratch_path("model"), *text = put_text("notes", "my notes");
+    assert_int_equal(train((recipe){0}, scratch_path("no/folder"), 0).steps, 0);
+    assert_error(WN_ERROR_FILE, "cannot write");
+    wn_save(model, saved);
+    train((recipe){0}, saved, 0);
+    assert_error(WN_ERROR_FORMAT, "is not a checkpoint");
+    train((recipe){0}, text, 0);
+    assert_error(WN_ERROR_FORMAT, "it is text");
+    assert_string_equal(content_of(text, NULL), "my notes");
+}
+
+static bool spoil_the_third_epoch(const wn_epoch *epoch, void *user)
+{
+    (void)user;
+    if (epoch->number == 2)
+        wn_set_lr(optimizer, 1e30f);
+    return true;
+}
+
+TEST(a_run_that_diverges_leaves_the_last_good_checkpoint)
+{
+    const char *checkpoint = scratch_path("checkpoint");
+    recipe r = {.fit = {.on_epoch = spoil_the_third_epoch}};
+    train(r, scratch_path("expected"), 250);
+    train(r, checkpoint, 0);
+    assert_error(WN_ERROR_VALUE, "not finite");
+    assert_same_file(checkpoint, scratch_path("expected"));
+}
+
+static bool expect_no_file(const wn_epoch *epoch, void *path)
+{
+    (void)epoch;
+    return access(path, F_OK) != 0;
+}
+
+TEST(checkpoint_seconds_skips_all_writes_but_the_last)
+{
+    const char *path = scratch_path("checkpoint");
+    recipe r = {
+        .fit = {.checkpoint_seconds = 1e9, .on_epoch = expect_no_file, .user = (void *)path}};
+    assert_int_equal(train(r, path, 0).steps, 500);
+    assert_int_equal(train(r, path, 0).steps, 0);
+}
