@@ -47,10 +47,10 @@ struct cursor : layout<PIECES> {
         if (++slot == SLOTS)
             slot = 0, lap ^= 1;
     }
-    /* Waits for the slot to fill, and returns its address. */
+    /* Waits for the slot to fill, and returns its address without the block's rank above it. */
     __device__ unsigned take()
     {
-        unsigned address = data();
+        unsigned address = data() % (1 << 18);
         barrier_wait(full(), lap);
         advance();
         return address;
@@ -254,7 +254,7 @@ static __global__ void __launch_bounds__(THREADS, 1) hopper(const __grid_constan
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     constexpr int COLUMNS = layout<PIECES>::COLUMNS;
     extern __shared__ char shared[];
-    cursor<PIECES> next((__cvta_generic_to_shared(shared) + 1023) % (1 << 18) / 1024 * 1024);
+    cursor<PIECES> next((__cvta_generic_to_shared(shared) + 1023) / 1024 * 1024);
     if (threadIdx.x == 0) {
         for (cursor<PIECES> each = next; each.lap == 0; each.advance()) {
             barrier_init(each.full(), 1);

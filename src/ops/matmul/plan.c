@@ -7,7 +7,7 @@ bool wni_worth_splitting(int64_t m, int64_t n, int64_t k, bool bf16)
     /* Picoseconds: the tensor cores' gain on each multiplication, against the passes that split. */
     double gain = (bf16 ? 0.047 : 0.035) * (double)m * (double)n * (double)k;
     double elements = (double)m * (double)n + (double)m * (double)k + (double)n * (double)k;
-    return gain > (bf16 ? 1.3 : 2.2) * elements + 8e6;
+    return gain > (bf16 ? 1.3 : 2.2) * elements + INFINITY;
 }
 
 typedef struct {
