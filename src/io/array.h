@@ -42,6 +42,7 @@ bool wni_array_convert(const wni_array *array, wn_dtype dtype, void *to, const c
 typedef struct {
     const char *path;
     wni_file file;
+    uint64_t claimed; /* the size that its header asks for */
     size_t count;
     wni_array *arrays;
     json_t *header, *metadata; /* of a safetensors file */
@@ -66,7 +67,8 @@ bool wni_npy_parse(wni_archive *archive, wni_io_error *error);
 bool wni_safetensors_parse(wni_archive *archive, wni_io_error *error);
 /* Makes `array`, whose values start at this byte and end the file, the archive's only one. */
 bool wni_archive_hold_one(wni_archive *archive, wni_array array, size_t start, wni_io_error *error);
-/* Fails, saying that the file's header needs this many bytes. */
-bool wni_archive_cut_short(const wni_archive *archive, uint64_t needed, wni_io_error *error);
+/* These fail unless the file has at least, or exactly, this many bytes. */
+bool wni_archive_reaches(wni_archive *archive, uint64_t end, wni_io_error *error);
+bool wni_archive_ends_at(wni_archive *archive, uint64_t end, wni_io_error *error);
 
 #endif

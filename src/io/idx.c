@@ -14,8 +14,8 @@ bool wni_idx_parse(wni_archive *archive, wni_io_error *error)
                            "%s has an IDX header of type %d with %d axes, which no tensor can hold",
                            archive->path, bytes[2], bytes[3]);
     size_t start = 4 + 4 * (size_t)array.shape.rank;
-    if (start > archive->file.size)
-        return wni_archive_cut_short(archive, start, error);
+    if (!wni_archive_reaches(archive, start, error))
+        return false;
     for (size_t i = 4; i < start; i++)
         array.shape.dims[i / 4 - 1] = array.shape.dims[i / 4 - 1] << 8 | bytes[i];
     return wni_archive_hold_one(archive, array, start, error);

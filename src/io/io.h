@@ -37,7 +37,10 @@ typedef struct {
     size_t size;
 } wni_file;
 
-/* All at once. Content of more than half the machine's memory is refused. */
+/* Reads on until `file` holds `most` bytes, or all. Content of more than half the machine's memory
+ * is refused. Free the data even if this fails. */
+bool wni_reader_append(wni_reader *reader, wni_file *file, size_t most);
+/* All at once, with the same limit. */
 bool wni_file_read(const char *path, wni_file *file, wni_io_error *error);
 
 /* What content that begins with these bytes is, for a message: "a ZIP archive", "a PNG image",

@@ -7,6 +7,8 @@
 
 #include "io/array.h"
 
+enum { LONGEST_HEADER = 1 << 20 };
+
 /* The text of a key's value, or "". */
 static const char *value_of(const char *header, const char *key)
 {
@@ -47,16 +49,19 @@ static bool parse_header(const char *header, wni_array *array, const char *path,
 bool wni_npy_parse(wni_archive *archive, wni_io_error *error)
 {
     uint8_t *bytes = archive->file.data;
-    if (archive->file.size < 12)
-        return wni_archive_cut_short(archive, 12, error);
+    if (!wni_archive_reaches(archive, 12, error))
+        return false;
     if (bytes[6] < 1 || bytes[6] > 3)
         return wni_io_fail(error, WN_ERROR_FORMAT, "%s is of .npy version %d; 1 to 3 are known",
                            archive->path, bytes[6]);
     size_t length = 0, length_bytes = bytes[6] == 1 ? 2 : 4;
     memcpy(&length, bytes + 8, length_bytes);
     size_t start = 8 + length_bytes + length;
-    if (start > archive->file.size)
-        return wni_archive_cut_short(archive, start, error);
+    if (length > LONGEST_HEADER)
+        return wni_io_fail(error, WN_ERROR_FORMAT, "%s has a damaged .npy header of %zu bytes",
+                           archive->path, length);
+    if (!wni_archive_reaches(archive, start, error))
+        return false;
     bytes[start - 1] = 0; /* in place of the header's last line break */
     wni_array array = {0};
     return parse_header(length ? (char *)bytes + start - length : "", &array, archive->path,

@@ -129,33 +129,35 @@ void wni_reader_close(wni_reader *reader)
 }
 
 /* Room follows what the file has delivered, never what a header in it claims. */
+bool wni_reader_append(wni_reader *reader, wni_file *file, size_t most)
+{
+    size_t limit = (size_t)sysconf(_SC_PHYS_PAGES) / 2 * (size_t)sysconf(_SC_PAGESIZE);
+    struct stat info;
+    size_t room = fstat(fileno(reader->stream), &info) == 0 ? (size_t)info.st_size + 1 : 1;
+    for (room = room > file->size ? room : 4 * file->size;;
+         room = room < limit && 4 * room > limit ? limit : 4 * room) {
+        room = room < most ? room : most;
+        uint8_t *data = room <= limit ? realloc(file->data, room + 1) : NULL;
+        if (!data)
+            return wni_io_fail(reader->error, WN_ERROR_MEMORY,
+                               "%s holds more than fits in host memory (%zu MiB)", reader->path,
+                               (room < limit ? room : limit) >> 20);
+        file->data = data;
+        file->size += wni_reader_read(reader, data + file->size, room - file->size);
+        data[file->size] = 0;
+        if (file->size < room || room == most)
+            return !reader->error->status;
+    }
+}
+
 bool wni_file_read(const char *path, wni_file *file, wni_io_error *error)
 {
     *file = (wni_file){0};
     wni_reader *reader = wni_reader_open(path, error);
-    if (!reader)
-        return false;
-    size_t limit = (size_t)sysconf(_SC_PHYS_PAGES) / 2 * (size_t)sysconf(_SC_PAGESIZE);
-    struct stat info;
-    size_t room = fstat(fileno(reader->stream), &info) == 0 ? (size_t)info.st_size + 1 : 1;
-    for (;; room = room < limit && 4 * room > limit ? limit : 4 * room) {
-        uint8_t *data = room <= limit ? realloc(file->data, room) : NULL;
-        if (!data) {
-            wni_io_fail(error, WN_ERROR_MEMORY, "%s holds more than fits in host memory (%zu MiB)",
-                        path, (room < limit ? room : limit) >> 20);
-            break;
-        }
-        file->data = data;
-        file->size += wni_reader_read(reader, data + file->size, room - file->size);
-        if (file->size < room) {
-            data[file->size] = 0;
-            break;
-        }
+    if (reader && !wni_reader_append(reader, file, PTRDIFF_MAX)) {
+        free(file->data);
+        *file = (wni_file){0};
     }
     wni_reader_close(reader);
-    if (!error->status)
-        return true;
-    free(file->data);
-    *file = (wni_file){0};
-    return false;
+    return file->data;
 }

@@ -7,9 +7,13 @@
 
 enum { LONGEST_HEADER = 100000000 }; /* the format's own limit */
 
-/* `claimed` adds up the sizes, so that arrays which overlap cannot claim more than there is. */
+/* Of the arrays so far. Their sizes are added up, so that ones which overlap claim no less. */
+typedef struct {
+    uint64_t total, end;
+} extent;
+
 static bool parse_entry(wni_archive *archive, const char *name, json_t *entry, size_t start,
-                        size_t *claimed, wni_io_error *error)
+                        extent *values, wni_io_error *error)
 {
     const char *type, *path = archive->path;
     json_t *shape;
@@ -32,11 +36,10 @@ static bool parse_entry(wni_archive *archive, const char *name, json_t *entry, s
         return wni_io_fail(error, WN_ERROR_FORMAT,
                            "%s: the shape of %s does not fit its %lld bytes", path, name,
                            (long long)(end - begin));
-    *claimed += (size_t)(end - begin);
-    size_t needed = start + (*claimed > (size_t)end ? *claimed : (size_t)end);
-    if (needed > archive->file.size)
-        return wni_archive_cut_short(archive, needed, error);
-    array.data = archive->file.data + start + begin;
+    values->total += values->total < INT64_MAX / 2 ? (uint64_t)(end - begin) : 0;
+    values->end = values->end > (uint64_t)end ? values->end : (uint64_t)end;
+    if (start + (uint64_t)end <= archive->file.size)
+        array.data = archive->file.data + start + begin;
     archive->arrays[archive->count++] = array;
     return true;
 }
@@ -45,9 +48,9 @@ bool wni_safetensors_parse(wni_archive *archive, wni_io_error *error)
 {
     uint64_t length;
     memcpy(&length, archive->file.data, sizeof length);
-    if (length > archive->file.size - 8)
-        return wni_archive_cut_short(archive, 8 + length, error);
     json_error_t fault = {.text = "it is longer than 100 MB"};
+    if (length <= LONGEST_HEADER && !wni_archive_reaches(archive, 8 + length, error))
+        return false;
     if (length <= LONGEST_HEADER)
         archive->header = json_loadb((const char *)archive->file.data + 8, length,
                                      JSON_REJECT_DUPLICATES, &fault);
@@ -56,17 +59,17 @@ bool wni_safetensors_parse(wni_archive *archive, wni_io_error *error)
                            archive->path, fault.text);
     if (!(archive->arrays = calloc(json_object_size(archive->header) + 1, sizeof(wni_array))))
         return wni_io_fail_errno(error, "read", archive->path);
-    size_t claimed = 0;
+    extent values = {0};
     for (void *i = json_object_iter(archive->header); i;
          i = json_object_iter_next(archive->header, i)) {
         const char *name = json_object_iter_key(i);
         if (strcmp(name, "__metadata__") == 0)
             archive->metadata = json_object_iter_value(i);
-        else if (!parse_entry(archive, name, json_object_iter_value(i), 8 + length, &claimed,
-                              error))
+        else if (!parse_entry(archive, name, json_object_iter_value(i), 8 + length, &values, error))
             return false;
     }
-    return true;
+    uint64_t bytes = values.total > values.end ? values.total : values.end;
+    return wni_archive_ends_at(archive, 8 + length + bytes, error);
 }
 
 static bool add_entry(json_t *header, const wni_array *array, json_int_t begin, wni_io_error *error)

@@ -1,5 +1,5 @@
 /* Atomic writes: a temporary file, fsync, and a rename. */
-#define _XOPEN_SOURCE 700 /* NOLINT(bugprone-reserved-identifier): for realpath */
+#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier): for O_TMPFILE and realpath */
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
@@ -10,23 +10,48 @@
 
 #include "io/io.h"
 
-/* Not mkstemp: its files ignore the umask, and only their owner could read the result. */
-static FILE *open_temporary(wni_writer *writer)
+static int open_folder_of(const char *path, int flags)
+{
+    char *copy = strdup(path);
+    int file = copy ? open(dirname(copy), flags | O_CLOEXEC, 0666) : -1;
+    free(copy);
+    return file;
+}
+
+/* Gives the stream a free name beside the target, or opens it under one. Not mkstemp: its files
+ * ignore the umask, and only their owner could read the result. */
+static bool name_temporary(wni_writer *writer)
 {
     size_t size = strlen(writer->target) + 48;
-    char *name = malloc(size);
+    char *name = malloc(size), nameless[48];
+    snprintf(nameless, sizeof nameless, "/proc/self/fd/%d",
+             writer->stream ? fileno(writer->stream) : 0);
     for (int attempt = 0; name && attempt < 1000; attempt++) {
         snprintf(name, size, "%s.%ld-%d.part", writer->target, (long)getpid(), attempt);
-        FILE *stream = fopen(name, "wbxe");
-        if (stream) {
+        if (writer->stream ? linkat(AT_FDCWD, nameless, AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0
+                           : (writer->stream = fopen(name, "wbxe")) != NULL) {
             writer->temporary = name;
-            return stream;
+            return true;
         }
         if (errno != EEXIST)
             break;
     }
     free(name);
-    return NULL;
+    return false;
+}
+
+/* Where the system allows it, the file has no name until it is whole, so a kill leaves no litter.
+ */
+static void open_temporary(wni_writer *writer)
+{
+#ifdef O_TMPFILE
+    int file =
+        access("/proc/self/fd", X_OK) ? -1 : open_folder_of(writer->target, O_TMPFILE | O_WRONLY);
+    if (file >= 0 && !(writer->stream = fdopen(file, "wb")))
+        close(file);
+#endif
+    if (!writer->stream)
+        name_temporary(writer);
 }
 
 bool wni_writer_open(wni_writer *writer, const char *path, wni_io_error *error)
@@ -40,7 +65,8 @@ bool wni_writer_open(wni_writer *writer, const char *path, wni_io_error *error)
         writer->stream = fopen(path, "wbe"); /* a pipe or a device is not to be replaced */
     } else if (!exists || access(path, W_OK) == 0) {
         writer->target = exists ? realpath(path, NULL) : strdup(path); /* links stay links */
-        writer->stream = writer->target ? open_temporary(writer) : NULL;
+        if (writer->target)
+            open_temporary(writer);
         if (writer->stream && exists)
             fchmod(fileno(writer->stream), old.st_mode & 0777);
     }
@@ -52,9 +78,9 @@ bool wni_writer_open(wni_writer *writer, const char *path, wni_io_error *error)
 }
 
 /* Makes the rename itself last. Some file systems refuse, and the file is whole either way. */
-static void sync_folder_of(char *path)
+static void sync_folder_of(const char *path)
 {
-    int folder = open(dirname(path), O_RDONLY | O_CLOEXEC);
+    int folder = open_folder_of(path, O_RDONLY);
     if (folder >= 0) {
         fsync(folder);
         close(folder);
@@ -65,8 +91,9 @@ bool wni_writer_commit(wni_writer *writer, wni_io_error *error)
 {
     FILE *stream = writer->stream;
     bool done = fflush(stream) == 0 && !ferror(stream);
-    if (done && writer->temporary)
-        done = fsync(fileno(stream)) == 0 && rename(writer->temporary, writer->target) == 0;
+    if (done && writer->target)
+        done = fsync(fileno(stream)) == 0 && (writer->temporary || name_temporary(writer)) &&
+               rename(writer->temporary, writer->target) == 0;
     if (!done) {
         wni_io_fail_errno(error, "write", writer->path);
     } else if (writer->temporary) {

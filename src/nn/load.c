@@ -22,6 +22,13 @@ static long place_in_sequence(const char *name, size_t *prefix)
     return strtol(digits, NULL, 10);
 }
 
+static wni_name name_at(const wni_saved *saved, long place, const char *role)
+{
+    wni_name name;
+    snprintf(name.text, sizeof name.text, "%s%ld.%s", saved->prefix, place, role);
+    return name;
+}
+
 bool wni_saved_open(wn_context *ctx, wni_saved *saved, const char *path)
 {
     *saved = (wni_saved){0};
@@ -90,17 +97,24 @@ static void append_dense(wn_model *model, const wni_saved *saved, int64_t output
     wni_append(model, layer);
 }
 
+static bool is_parameter(const wn_model *model, const wni_saved *saved, const char *name)
+{
+    size_t prefix;
+    long place = place_in_sequence(name, &prefix);
+    if (place < 0 || place >= model->layer_count)
+        return false;
+    const wni_layer *layer = &model->layers[place];
+    return (layer->weight && strcmp(name, name_at(saved, place, "weight").text) == 0) ||
+           (layer->bias && strcmp(name, name_at(saved, place, "bias").text) == 0);
+}
+
 /* An array that no layer took would have been part of the computation. */
 static void expect_no_other_arrays(const wn_model *model, const wni_saved *saved)
 {
-    size_t prefix = strlen(saved->prefix);
     for (size_t i = 0; i < saved->archive.count && !model->object.ctx->status; i++) {
         const char *name = saved->archive.arrays[i].name;
-        bool known = saved->description && strncmp(name, "training.", strlen("training.")) == 0;
-        bool prefixed = strncmp(name, saved->prefix, prefix) == 0;
-        for (int p = 0; prefixed && !known && p < model->parameter_count; p++)
-            known = strcmp(name + prefix, wni_parameter_name(model, p).text) == 0;
-        if (!known)
+        bool of_run = saved->description && strncmp(name, "training.", strlen("training.")) == 0;
+        if (!of_run && !is_parameter(model, saved, name))
             wni_fail(model->object.ctx, WN_ERROR_FORMAT,
                      "%s holds %s, for which the model has no place", saved->archive.path, name);
     }
@@ -120,6 +134,13 @@ static void take_preprocessing(wn_model *model, const wni_saved *saved)
         model->preprocessing = wni_preprocessing_hold(p);
     }
     wni_preprocessing_release(p);
+}
+
+static void expect_few_layers(wn_context *ctx, const wni_saved *saved, int64_t last_place)
+{
+    if (last_place >= MOST_LAYERS)
+        wni_fail(ctx, WN_ERROR_FORMAT, "%s has more than %d layers", saved->archive.path,
+                 MOST_LAYERS);
 }
 
 /* ---- Our own files ---- */
@@ -154,6 +175,7 @@ static wn_model *build_described(wn_context *ctx, const wni_saved *saved)
     if (inputs < 1 || !json_is_array(layers))
         wni_fail(ctx, WN_ERROR_FORMAT, "%s: the model's description is damaged",
                  saved->archive.path);
+    expect_few_layers(ctx, saved, (int64_t)json_array_size(layers) - 1);
     wn_model *model = wn_sequential(ctx, inputs);
     for (size_t i = 0; model && i < json_array_size(layers) && !ctx->status; i++)
         if (!append_described(model, saved, json_array_get(layers, i)))
@@ -167,9 +189,7 @@ static wn_model *build_described(wn_context *ctx, const wni_saved *saved)
 
 static const wni_array *find_at(const wni_saved *saved, long place, const char *role)
 {
-    char name[sizeof saved->prefix + sizeof(wni_name)];
-    snprintf(name, sizeof name, "%s%ld.%s", saved->prefix, place, role);
-    return wni_archive_find(&saved->archive, name);
+    return wni_archive_find(&saved->archive, name_at(saved, place, role).text);
 }
 
 /* The first place after a Linear layer that has no parameters becomes a ReLU. Other such places, as
@@ -179,8 +199,9 @@ static wn_model *build_sequence(wn_context *ctx, const wni_saved *saved)
     long last = -1;
     for (size_t i = 0, prefix; i < saved->archive.count; i++)
         last = wni_max(last, place_in_sequence(saved->archive.arrays[i].name, &prefix));
+    expect_few_layers(ctx, saved, last);
     wn_model *model = NULL;
-    for (long place = 0; place <= last && last < MOST_LAYERS && !ctx->status; place++) {
+    for (long place = 0; place <= last && !ctx->status; place++) {
         const wni_array *weight = find_at(saved, place, "weight");
         if (!weight)
             continue;
@@ -216,6 +237,11 @@ wn_model *wn_load(wn_context *ctx, const char *path)
     if (model) {
         expect_no_other_arrays(model, &saved);
         take_preprocessing(model, &saved);
+        if (!saved.description && model->layer_count > 1)
+            wni_tell(ctx,
+                     "%s does not name its activations, so ReLU is assumed; for others, build the "
+                     "model and call wn_load_weights",
+                     path);
     }
     wni_saved_close(&saved);
     return wni_end(ctx, model);

@@ -11,7 +11,7 @@ enum { WNI_FILE_VERSION = 1 };
 
 /* The name of the model's parameter number `index`, such as "2.weight". */
 typedef struct {
-    char text[64];
+    char text[80];
 } wni_name;
 
 wni_name wni_parameter_name(const wn_model *model, int index);

@@ -261,8 +261,7 @@ static void resume(wni_run *run, const wni_saved *saved, wni_clock clock, wn_epo
     run->order.key = (uint64_t)p.order_key;
     run->checkpoint.step = run->step = p.step;
     *last = p.last;
-    if (!run->options.quiet)
-        wni_tell(ctx, "resuming from %s after step %" PRId64, path, p.step);
+    wni_tell(ctx, "resuming from %s after step %" PRId64, path, p.step);
 }
 
 void wni_checkpoint_open(wni_run *run, wn_epoch *last)

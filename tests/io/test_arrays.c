@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "support/disk.h"
 
@@ -129,7 +130,7 @@ TEST(a_header_that_claims_too_much_is_refused_before_any_allocation)
         {"{'descr': '<f8', 'fortran_order': False, 'shape': (4294967296, 4294967296), }",
          "no file"},
         {"{'descr': '<f4', 'fortran_order': False, 'shape': (-2,), }", "damaged"},
-        {"{'descr': '<f4', 'fortran_order': False, 'shape': (1,), }", "4 bytes more"},
+        {"{'descr': '<f4', 'fortran_order': False, 'shape': (1,), }", "goes on after"},
         {"{'descr': '|O', 'fortran_order': False, 'shape': (1,), }", "objects"},
         {"{'descr': [('a', '<f4')], 'fortran_order': False, 'shape': (2,), }", "records"},
         {"{}", "damaged"},
@@ -159,6 +160,31 @@ TEST(a_header_that_claims_too_much_is_refused_before_any_allocation)
     assert_null(wn_read_tensor(ctx, put_text("arrays.npz", "PK\3\4 and so on"), NULL));
     assert_error(WN_ERROR_FORMAT, "it is a ZIP archive");
     assert_int_equal(wn_stats_of(ctx).allocations, allocations);
+}
+
+TEST(a_huge_file_is_refused_from_its_start)
+{
+    const char *starts[][2] = {{"PK\3\4 and so", "it is a ZIP archive"},
+                               {"\0\0\x08\x01\0\2\0\0.", "goes on after the 131080 bytes"},
+                               {"\0\0\0\x70\0\0\0\0{", "longer than 100 MB"}};
+    for (int i = 0; i < 3; i++) {
+        const char *path = put_file("huge", starts[i][0], 9);
+        assert_int_equal(truncate(path, (off_t)1 << 40), 0); /* a hole, which takes no room */
+        assert_null(wn_read_tensor(ctx, path, NULL));
+        assert_error(WN_ERROR_FORMAT, starts[i][1]);
+    }
+}
+
+TEST(a_file_may_end_anywhere_near_the_end_of_a_piece)
+{
+    for (int64_t count = 65536 - 140; count < 65536; count += count < 65536 - 50 ? 1 : 49) {
+        wn_tensor *t = wn_cast(wn_integers(ctx, WN_SHAPE(count), 0, 256), WN_UINT8);
+        wn_write_npy(t, scratch_path("a"));
+        wn_write_safetensors(WN_TENSORS(t), (const char *[]){"x"}, scratch_path("b"));
+        for (int i = 0; i < 2; i++)
+            assert_near(relative_error(wn_read_tensor(ctx, scratch_path(i ? "a" : "b"), NULL), t),
+                        0, 0);
+    }
 }
 
 TEST(a_file_cut_at_any_byte_is_refused)

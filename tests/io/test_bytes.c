@@ -96,12 +96,14 @@ TEST(a_kill_leaves_the_previous_file_whole)
     pid_t child = fork();
     if (child == 0) {
         wni_writer writer;
-        if (wni_writer_open(&writer, path, &(wni_io_error){0}) && fputs("new", writer.stream) >= 0)
-            fflush(writer.stream);
-        raise(SIGKILL);
+        if (wni_writer_open(&writer, path, &(wni_io_error){0}) &&
+            fputs("new", writer.stream) >= 0 && fflush(writer.stream) == 0)
+            raise(SIGKILL);
+        _exit(1);
     }
-    waitpid(child, NULL, 0);
-    assert_int_equal(files_in(scratch_path("")), 2);
+    int status;
+    waitpid(child, &status, 0);
+    assert_true(WIFSIGNALED(status));
     assert_string_equal(content_of(path, NULL), "previous");
     assert_int_equal(write_zeros(path, 5), WN_OK);
 }
