@@ -24,6 +24,7 @@ static bool until_interrupted(const wn_epoch *epoch, void *user)
 int main(int argc, char **argv)
 {
     const char *data = getenv("WARPNET_DATA"), *save = NULL, *load = NULL;
+    const char *checkpoint = NULL, *export_c = NULL;
     data = data && *data ? data : "data/mnist";
     wn_shape hidden = WN_SHAPE(512, 256);
     int epochs = 10, batch = 128, schedule = WN_COSINE, engine = WN_FASTEST;
@@ -39,6 +40,8 @@ int main(int argc, char **argv)
         flag_choice("--engine", "fastest|fused|recorded|eager", &engine, "how a step runs"),
         flag_string("--save", "FILE", &save, "where the trained model goes"),
         flag_string("--load", "FILE", &load, "a model to start from"),
+        flag_string("--checkpoint", "FILE", &checkpoint, "keeps the run, and resumes it"),
+        flag_string("--export-c", "FILE", &export_c, "where the model goes as a C header"),
     };
     cli app;
     if (!cli_parse(&app, argc, argv, "Trains a network on MNIST.", flags, COUNT(flags)))
@@ -56,12 +59,16 @@ int main(int argc, char **argv)
                                        .batch = batch,
                                        .validation = test,
                                        .schedule = (wn_schedule)schedule,
+                                       .checkpoint = checkpoint,
+                                       .checkpoint_seconds = 5,
                                        .on_epoch = until_interrupted,
                                        .engine = (wn_engine)engine});
     }
     wn_metrics score = wn_evaluate(net, test, NULL);
     if (save)
         wn_save(net, save);
+    if (export_c)
+        wn_export_c(net, export_c, NULL);
 
     if (!wn_error(ctx)) {
         if (epochs)

@@ -1,10 +1,13 @@
 /* An example's run: its context, its failures, Ctrl-C, and its line of JSON. */
 #define _XOPEN_SOURCE 700 /* NOLINT(bugprone-reserved-identifier): for SA_RESTART */
+#include <errno.h>
 #include <math.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
+#include <unistd.h>
 
 #include "cli.h"
 
@@ -35,15 +38,28 @@ void cli_fail(cli *app, int status, const char *format, ...)
 
 static volatile sig_atomic_t interrupted;
 
+/* Tools such as timeout send one request twice, so a second counts only after a pause. */
 static void note_interrupt(int number)
 {
-    (void)number;
-    interrupted = 1;
+    static struct timespec first;
+    static const char message[] = "\nstopping soon; Ctrl-C again ends at once, without saving\n";
+    int before = errno;
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    if (!interrupted) {
+        first = now;
+        interrupted = 1;
+        (void)!write(STDERR_FILENO, message, sizeof message - 1);
+    } else if ((now.tv_sec - first.tv_sec) * 1000 + (now.tv_nsec - first.tv_nsec) / 1000000 > 200) {
+        signal(number, SIG_DFL);
+        raise(number);
+    }
+    errno = before;
 }
 
 void cli_catch_interrupt(void)
 {
-    struct sigaction action = {.sa_handler = note_interrupt, .sa_flags = SA_RESETHAND | SA_RESTART};
+    struct sigaction action = {.sa_handler = note_interrupt, .sa_flags = SA_RESTART};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
 }
@@ -151,6 +167,8 @@ int cli_close(cli *app, wn_context *ctx)
 {
     if (ctx) {
         json_string(app, "device", wn_device(ctx));
+        if (interrupted)
+            json_bool(app, "interrupted", true);
         if (wn_wait(ctx) && !app->status) /* the context's handler has printed it */
             snprintf(app->error, sizeof app->error, "%s", wn_error_message(ctx));
         if (wn_close(ctx) && !app->status)

@@ -86,7 +86,7 @@ __attribute__((format(printf, 3, 4))) void cli_fail(cli *app, int status, const 
 int cli_close(cli *app, wn_context *ctx);
 
 /* After the first call, Ctrl-C or SIGTERM only makes cli_interrupted true, so that the program can
- * save its work. A second Ctrl-C ends it. */
+ * save its work. A second Ctrl-C ends it. The JSON line then has "interrupted". */
 void cli_catch_interrupt(void);
 bool cli_interrupted(void);
 

@@ -1,0 +1,13 @@
+/* relay MODEL INPUTS.npy OUTPUTS.npy COPY: loads a model, predicts, and saves it again. */
+#include <warpnet.h>
+
+int main(int argc, char **argv)
+{
+    if (argc != 5)
+        return 2;
+    wn_context *ctx = wn_open(NULL);
+    wn_model *model = wn_load(ctx, argv[1]);
+    wn_write_npy(wn_predict(model, wn_read_tensor(ctx, argv[2], NULL)), argv[3]);
+    wn_save(model, argv[4]);
+    return wn_close(ctx);
+}
