@@ -38,6 +38,17 @@ static wn_tensor *our_scan(const void *x)
     return wn_cumsum(x, 0, NULL);
 }
 
+static double time_portable(work calls, const void *job)
+{
+    bool *hopper = &gpu->device->machine.hopper;
+    if (!*hopper)
+        return 0;
+    *hopper = false;
+    double seconds = time_work(gpu, calls, job).seconds;
+    *hopper = true;
+    return seconds;
+}
+
 /* The larger of two errors; NaN is the largest. */
 static double worse(double error, double actual, double expected)
 {
@@ -69,6 +80,7 @@ static void against_cub(int64_t count, work ours, work theirs, double floor)
         wn_item(wn_max(wn_div(wn_abs(wn_sub(rival.result, own.result)), own.result), WN_ALL));
     free(values);
     print_row((row){.seconds = own.seconds,
+                    .portable_seconds = time_portable(ours, x),
                     .rival = "CUB",
                     .rival_seconds = rival.seconds,
                     .floor = floor,
@@ -189,6 +201,7 @@ static wn_tensor *copy(const void *x)
 
 ROWS(against_a_copy)
 {
+    double copy_seconds = 0; /* of 2^26 elements: the driver copies odd sizes more slowly */
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         streaming_job j = {cases[i].op, (1 << 26) / cases[i].columns, cases[i].columns, NULL, NULL};
         if (!next_row("%s %lld x %lld", cases[i].name, (long long)j.rows, (long long)j.columns))
@@ -199,11 +212,14 @@ ROWS(against_a_copy)
             j.other = wn_uniform(
                 gpu, WN_SHAPE(j.op == ADD_ROW ? 1 : j.rows, j.op == ADD_COLUMN ? 1 : j.columns), 0,
                 4);
-        timing rival = time_work(gpu, copy, j.x), own = time_work(gpu, stream, &j);
+        if (copy_seconds == 0)
+            copy_seconds = time_work(gpu, copy, wn_uniform(gpu, WN_SHAPE(1 << 26), 0, 4)).seconds;
+        timing own = time_work(gpu, stream, &j);
         double moved = (double)(wn_count(j.x) + wn_count(j.other) + wn_count(own.result));
         print_row((row){.seconds = own.seconds,
+                        .portable_seconds = time_portable(stream, &j),
                         .rival = "copy",
-                        .rival_seconds = rival.seconds * moved / (2.0 * (double)wn_count(j.x)),
+                        .rival_seconds = copy_seconds * moved / (2 << 26),
                         .floor = 0.8,
                         .bytes = 4 * moved,
                         .error = own.repeats ? streaming_error(&j, own.result) : INFINITY,

@@ -105,35 +105,4 @@ __device__ inline wni_epilogue epilogue_of(const wni_product &p, int slice)
     return {p.partials + slice * p.m * p.n, nullptr, nullptr, WN_IDENTITY, false};
 }
 
-/* On Hopper a kernel starts while the one before it ends, and calls this before it touches global
- * memory. */
-__device__ inline void await_earlier_kernels()
-{
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
-}
-
-__device__ inline void admit_next_kernel()
-{
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}
-
-template <class Arguments>
-void launch_early(void (*kernel)(Arguments), dim3 blocks, int threads, size_t shared_bytes,
-                  const Arguments &arguments, const wni_machine *machine, unsigned cluster = 1)
-{
-    cudaLaunchAttribute attributes[2] = {};
-    attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    attributes[0].val.programmaticStreamSerializationAllowed = true;
-    attributes[1].id = cudaLaunchAttributeClusterDimension;
-    attributes[1].val.clusterDim = {cluster, 1, 1};
-    unsigned count = !machine->hopper ? 0 : cluster > 1 ? 2 : 1;
-    cudaLaunchConfig_t config = {blocks,     dim3(threads), shared_bytes, stream_of(machine),
-                                 attributes, count};
-    cudaLaunchKernelEx(&config, kernel, arguments);
-}
-
 #endif
