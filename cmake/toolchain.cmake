@@ -6,6 +6,9 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_definitions($<$<COMPILE_LANGUAGE:C>:_POSIX_C_SOURCE=200809L>)
 # Neither -fno flag changes a result; they let the compiler vectorise sqrtf and comparisons.
 set(c_flags -Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -fno-math-errno -fno-trapping-math)
+if(CMAKE_C_COMPILER_ID MATCHES "Clang")
+  list(APPEND c_flags -Wno-pass-failed) # to it, an `omp simd` loop that calls libm is worth a warning
+endif()
 # Without exceptions and guarded statics, plain cc links the kernels with no C++ library.
 set(cuda_flags -Xcompiler=-Wall,-Wextra,-fno-exceptions,-fno-threadsafe-statics)
 

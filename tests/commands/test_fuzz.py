@@ -1,0 +1,94 @@
+"""A short seeded run of each libFuzzer target, in a build by clang with WARPNET_SANITIZE.
+WARPNET_FUZZ_SECONDS=600 makes each a long run instead. A failure prints its input."""
+
+import gzip
+import json
+import math
+import os
+import re
+import struct
+from typing import Any
+
+from harness import PROGRAMS, Case, main
+
+FUZZ = PROGRAMS / "fuzz"
+WORDS = """-1 2147483648 4294967296 9223372036854775807 1e308 1e-320 null true [] {} F16 BF16 F64
+I64 U8 BOOL layer_norm dropout silu categories image 0.bias 9999.weight <f2 >i8 |b1 True"""
+
+
+def npy(descr: str, order: bool, shape: tuple[int, ...], version: int = 1) -> bytes:
+    header = f"{{'descr': '{descr}', 'fortran_order': {order}, 'shape': {shape}, }}\n".encode()
+    length = struct.pack("<H" if version == 1 else "<I", len(header))
+    values = bytes(range(math.prod(shape) * int(descr[2])))
+    return b"\x93NUMPY" + bytes([version, 0]) + length + header + values
+
+
+def framed(shapes: dict[str, list[int]], dtype: str = "F32", **description: object) -> bytes:
+    """A safetensors file as the fuzzer takes it: the header, a zero byte and the values."""
+    header: dict[str, Any] = {}
+    if description:
+        header["__metadata__"] = {"warpnet": json.dumps({"version": 1, **description})}
+    end = 0
+    for name, shape in shapes.items():
+        begin, end = end, end + math.prod(shape) * int(dtype.strip("BFIU")) // 8
+        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [begin, end]}
+    return json.dumps(header, separators=(",", ":")).encode() + b"\0" + b"<" * end
+
+
+class Fuzz(Case):
+    def setUp(self) -> None:
+        if not FUZZ.exists():
+            self.skipTest("the fuzzer needs clang and WARPNET_SANITIZE")
+        super().setUp()
+
+    def fuzz(self, parser: str, *seeds: bytes) -> None:
+        (self.folder / "corpus").mkdir()
+        for number, seed in enumerate(seeds):
+            (self.folder / "corpus" / str(number)).write_bytes(seed)
+        (self.folder / "words").write_text("".join(f'"{word}"\n' for word in WORDS.split()))
+        seconds = os.environ.get("WARPNET_FUZZ_SECONDS")
+        length = f"-max_total_time={seconds}" if seconds else "-runs=4000"
+        flags = "-seed=1 -dict=words -timeout=20 -malloc_limit_mb=256 -print_final_stats=1"
+        done = self.call(FUZZ, f"--parser={parser}", length, *flags.split(), "corpus")
+        summary = re.search(r"#\d+\s+DONE +cov: \d+", done.stderr)
+        assert summary, done.stderr
+        print(parser, summary[0])
+
+    def test_idx(self) -> None:
+        images = struct.pack(">4i", 0x803, 2, 2, 3) + bytes(range(12))
+        numbers = struct.pack(">2i3d", 0xE01, 3, 1, -2, 1e300)
+        self.fuzz("idx", images, gzip.compress(images, mtime=0), numbers)
+
+    def test_npy(self) -> None:
+        self.fuzz("npy", npy("<f4", False, (3,)), npy(">i8", True, (2, 3), 2), npy("<f2", True, ()))
+
+    def test_safetensors(self) -> None:
+        seeds = (framed({"x": [2, 3]}, dtype) for dtype in ("F32", "BF16", "I64", "U8"))
+        self.fuzz("safetensors", framed({"a": [0], "b": []}), *seeds)
+
+    def test_model(self) -> None:
+        shapes = {"0.weight": [2, 3], "0.bias": [2], "2.weight": [2, 2], "2.bias": [2]}
+        dense = {"kind": "dense", "outputs": 2, "bias": True}
+        layers = [dense, {"kind": "gelu"}, dense, {"kind": "dropout", "rate": 0.5}]
+        number = {"name": "a", "position": 0, "offset": 1.5, "scale": 2}
+        text = {"name": "b", "position": 1, "categories": ["x", "y"]}
+        table = {"inputs": [number, text], "targets": [number, number], "file_columns": 3}
+        size = {"height": 1, "width": 1, "channels": 3, "brightness": 0.5}
+        self.fuzz(
+            "model",
+            framed({f"net.{name}": shape for name, shape in shapes.items()}, "F16"),
+            framed(shapes, inputs=3, layers=layers, preprocessing=table),
+            framed(
+                shapes, inputs=3, layers=layers, preprocessing={"image": size, "targets": [text]}
+            ),
+        )
+
+    def test_checkpoint(self) -> None:
+        self.call(FUZZ, "--write-checkpoint")
+        file = (self.folder / "checkpoint").read_bytes()
+        end = 8 + int.from_bytes(file[:8], "little")
+        self.fuzz("checkpoint", file[8:end] + b"\0" + file[end:])
+
+
+if __name__ == "__main__":
+    main()
