@@ -138,7 +138,7 @@ static void print_default(const flag *f)
 
 static void print_flags(const flag *flags, int count)
 {
-    for (const flag *f = flags; f < flags + count; f++) {
+    for (const flag *f = flags; count--; f++) {
         int used = printf("  %s%s%s", f->name, *f->name ? " " : "", f->form);
         printf("%*s%s", used < 30 ? 32 - used : 2, "", f->help);
         print_default(f);

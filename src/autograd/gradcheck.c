@@ -273,7 +273,8 @@ static void choose_weights(check *c)
     if (c->host_weights) {
         c->result = c->host_weights + y->count;
         randomize(c, c->host_weights, y->count);
-        c->host_weights[0] = 1;
+        if (y->count)
+            c->host_weights[0] = 1;
         c->weights = wn_keep(wn_tensor_from(c->ctx, y->shape, c->host_weights));
         wn_get(y, c->result, y->count);
         for (int64_t i = 0; i < y->count; i++)

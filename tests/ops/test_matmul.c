@@ -319,6 +319,7 @@ static wn_tensor *multiply_with_memory_full(const wn_tensor *a, const wn_tensor 
 TEST(a_product_runs_when_there_is_memory_only_for_its_result)
 {
     reopen_with((wn_open_options){.threads = 1});
+    ctx->options.uncached = false; /* the result's memory waits in the cache */
     check_transpositions(on_gpu() ? LARGE : (sizes){200, 300, 280}, 0, multiply_with_memory_full);
     check_transpositions((sizes){10, 20, 30000}, 0, multiply_with_memory_full);
     assert_true(refusals >= 4);
