@@ -66,7 +66,7 @@ wni_block *wni_block_try(wn_context *ctx, size_t bytes)
     else if (!(block = allocate(ctx, ctx->options.uncached ? (bytes ? bytes : 1) : rounded)))
         return NULL;
     block->holders = 1;
-    block->unwritten = ctx->is_recording;
+    block->unwritten = ctx->is_recording && bytes; /* no launch writes an empty one */
     if (ctx->options.poison)
         wni_set_bytes(ctx, wni_block_write(block), 0xff, bytes);
     return block;
