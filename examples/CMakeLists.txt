@@ -1,6 +1,7 @@
 # Each NAME.c or NAME.cu here is one program, examples/NAME in the build folder. A folder with a
 # CMakeLists.txt builds its own.
-add_library(example_support STATIC support/cli.c support/flags.c)
+file(GLOB support CONFIGURE_DEPENDS support/*.c)
+add_library(example_support STATIC ${support})
 target_include_directories(example_support PUBLIC .)
 target_link_libraries(example_support PUBLIC warpnet)
 

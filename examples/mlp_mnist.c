@@ -2,7 +2,14 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "support/cli.h"
+#include "support/pictures.h"
+
+/* For --augment none, affine and elastic. docs/mnist.md says how these were chosen. */
+static const wn_augment_options distortions[] = {
+    {0},
+    {.shift = 2, .rotation = 12, .stretch = 0.15f, .shear = 0.15f},
+    {.shift = 1, .rotation = 10, .stretch = 0.12f, .elastic = 1},
+};
 
 static wn_model *new_model(wn_context *ctx, wn_shape hidden, const wn_dataset *data)
 {
@@ -15,19 +22,27 @@ static wn_model *new_model(wn_context *ctx, wn_shape hidden, const wn_dataset *d
     return net;
 }
 
-static bool until_interrupted(const wn_epoch *epoch, void *user)
+static wn_dataset *rows_of(const wn_dataset *data, int64_t start, int64_t stop)
 {
-    (void)epoch, (void)user;
+    return wn_dataset_from(wn_slice(wn_inputs(data), 0, start, stop),
+                           wn_slice(wn_targets(data), 0, start, stop));
+}
+
+static bool after_epoch(const wn_epoch *epoch, void *history)
+{
+    curves_add(history, epoch);
     return !cli_interrupted();
 }
 
 int main(int argc, char **argv)
 {
     const char *data = getenv("WARPNET_DATA"), *save = NULL, *load = NULL;
-    const char *checkpoint = NULL, *export_c = NULL;
+    const char *checkpoint = NULL, *export_c = NULL, *plot = NULL, *mistakes = NULL;
     data = data && *data ? data : "data/mnist";
     wn_shape hidden = WN_SHAPE(512, 256);
     int epochs = 10, batch = 128, schedule = WN_COSINE, engine = WN_FASTEST;
+    int warmup = 0, augment = 0, holdout = 0;
+    wn_loss_options loss = {0};
     wn_sgd_options sgd = {.lr = 0.1f, .momentum = 0.9f};
     const flag flags[] = {
         flag_string("--data", "DIR", &data, "the folder of the four MNIST files"),
@@ -37,31 +52,51 @@ int main(int argc, char **argv)
         flag_float("--lr", &sgd.lr, 0, INFINITY, "the learning rate"),
         flag_float("--momentum", &sgd.momentum, 0, 1, "SGD's momentum"),
         flag_choice("--schedule", "constant|cosine", &schedule, "how the rate changes"),
+        flag_int("--warmup", &warmup, 0, "steps over which the rate first rises"),
+        flag_float("--weight-decay", &sgd.weight_decay, 0, INFINITY, "the L2 penalty"),
+        flag_float("--label-smoothing", &loss.label_smoothing, 0, 1, "the share for all classes"),
+        flag_choice("--augment", "none|affine|elastic", &augment, "distortions, fresh each epoch"),
+        flag_int("--holdout", &holdout, 0, "training images to validate on, in place of the test"),
         flag_choice("--engine", "fastest|fused|recorded|eager", &engine, "how a step runs"),
         flag_string("--save", "FILE", &save, "where the trained model goes"),
         flag_string("--load", "FILE", &load, "a model to start from"),
         flag_string("--checkpoint", "FILE", &checkpoint, "keeps the run, and resumes it"),
         flag_string("--export-c", "FILE", &export_c, "where the model goes as a C header"),
+        flag_string("--plot", "FILE", &plot, "where the learning curves go, as SVG"),
+        flag_string("--mistakes", "FILE", &mistakes, "where the misread digits go, as PNG"),
     };
     cli app;
     if (!cli_parse(&app, argc, argv, "Trains a network on MNIST.", flags, COUNT(flags)))
         return app.status;
 
     wn_context *ctx = cli_open(&app);
-    wn_dataset *train = epochs ? wn_read_mnist(ctx, data, WN_TRAIN) : NULL;
-    wn_dataset *test = wn_read_mnist(ctx, data, WN_TEST);
+    wn_dataset *train = epochs || holdout ? wn_read_mnist(ctx, data, WN_TRAIN) : NULL;
+    int64_t kept = wn_rows(train) - holdout;
+    if (train && kept < 1) {
+        cli_fail(&app, CLI_USAGE, "--holdout %d leaves no image to train on", holdout);
+        return cli_close(&app, ctx);
+    }
+    const char *part = holdout ? "validation" : "test";
+    wn_dataset *test =
+        holdout ? rows_of(train, kept, kept + holdout) : wn_read_mnist(ctx, data, WN_TEST);
+    train = holdout ? rows_of(train, 0, kept) : train;
     wn_model *net = load ? wn_load(ctx, load) : new_model(ctx, hidden, epochs ? train : test);
     wn_fit_result run = {.us_per_step = NAN};
+    curves history = {0};
     if (epochs) {
         cli_catch_interrupt();
         run = wn_fit(net, wn_sgd(wn_parameters(net), &sgd), train,
                      &(wn_fit_options){.epochs = epochs,
                                        .batch = batch,
+                                       .loss = loss,
                                        .validation = test,
+                                       .augment = distortions[augment],
                                        .schedule = (wn_schedule)schedule,
+                                       .warmup_steps = warmup,
                                        .checkpoint = checkpoint,
                                        .checkpoint_seconds = 5,
-                                       .on_epoch = until_interrupted,
+                                       .on_epoch = after_epoch,
+                                       .user = &history,
                                        .engine = (wn_engine)engine});
     }
     wn_metrics score = wn_evaluate(net, test, NULL);
@@ -74,11 +109,14 @@ int main(int argc, char **argv)
         if (epochs)
             printf("trained in %.3f s on %s: %.1f us a step, %s\n", run.seconds,
                    wn_device_name(ctx), run.us_per_step, wn_engine_name(run.engine));
-        printf("test accuracy %.2f%%, loss %.4f\n", 100 * score.accuracy, score.loss);
+        printf("%s accuracy %.2f%%, loss %.4f\n", part, 100 * score.accuracy, score.loss);
+        draw_mistakes(&app, mistakes, net, test);
+        draw_curves(&app, plot, &history, part);
     }
+    free(history.epochs);
     json_string(&app, "engine", epochs ? wn_engine_name(run.engine) : NULL);
-    json_number(&app, "test_accuracy", score.accuracy);
-    json_number(&app, "test_loss", score.loss);
+    json_number(&app, holdout ? "validation_accuracy" : "test_accuracy", score.accuracy);
+    json_number(&app, holdout ? "validation_loss" : "test_loss", score.loss);
     json_number(&app, "us_per_step", run.us_per_step);
     json_number(&app, "train_seconds", run.seconds);
     return cli_close(&app, ctx);

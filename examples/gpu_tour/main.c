@@ -1,5 +1,5 @@
 /* gpu_tour [LESSON...]: takes each idea from the plain loop to warpnet's own kernel. The guide is
- * docs/tour/README.md. */
+ * docs/tour.md. */
 #include <stdlib.h>
 #include <string.h>
 

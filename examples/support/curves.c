@@ -1,0 +1,147 @@
+/* Learning curves as SVG: two panels side by side, each with a logarithmic axis. */
+#include <errno.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "pictures.h"
+
+enum { WIDTH = 340, HEIGHT = 220, LEFT = 56, RIGHT = 24, TOP = 36, BOTTOM = 44 };
+enum { PANEL = LEFT + WIDTH + RIGHT };
+
+static const char *const colours[] = {"#2166ac", "#d6601d"};
+
+void curves_add(curves *c, const wn_epoch *epoch)
+{
+    wn_epoch *grown = realloc(c->epochs, (size_t)(c->count + 1) * sizeof *grown);
+    if (grown)
+        (c->epochs = grown)[c->count++] = *epoch;
+    c->incomplete |= !grown;
+}
+
+typedef struct {
+    const curves *c;
+    bool errors;                   /* else the loss */
+    double first, last, low, high; /* the ends of the axes */
+} panel;
+
+/* Series 0 is training. A logarithmic axis has no place for what is zero or was not measured. */
+static double value_of(const panel *p, int series, int64_t i)
+{
+    const wn_metrics *m = series ? &p->c->epochs[i].validation : &p->c->epochs[i].training;
+    double value = p->errors ? 100 * (1 - m->accuracy) : m->loss;
+    return value > 0 && isfinite(value) ? value : NAN;
+}
+
+static double x_of(const panel *p, double epoch)
+{
+    return p->last > p->first ? WIDTH * (epoch - p->first) / (p->last - p->first) : WIDTH / 2.0;
+}
+
+static double y_of(const panel *p, double value)
+{
+    return HEIGHT * log(p->high / value) / log(p->high / p->low);
+}
+
+/* Entry i of ... 0.5, 1, 2, 5, 10, 20 ..., where entry 0 is 1. */
+static double round_number(int i)
+{
+    int place = (i % 3 + 3) % 3;
+    return (place == 2 ? 5 : place + 1) * pow(10, (i - place) / 3.0);
+}
+
+/* Chooses the axes' ends, and draws the grid. */
+static void draw_axes(FILE *svg, panel *p)
+{
+    double least = NAN, most = NAN;
+    for (int64_t i = 0; i < 2 * p->c->count; i++) {
+        least = fmin(least, value_of(p, (int)(i % 2), i / 2));
+        most = fmax(most, value_of(p, (int)(i % 2), i / 2));
+    }
+    int low = 0, step = 0;
+    while (round_number(low) < least)
+        low++;
+    while (round_number(low) > least)
+        low--;
+    int high = low + 1;
+    while (round_number(high) < most)
+        high++;
+    p->low = round_number(low), p->high = round_number(high);
+    int every = 3 * ((high - low) / 24 + 1); /* for a wide range, only powers of ten */
+    for (int i = low; i <= high; i++)
+        if (high - low <= 9 || i % every == 0)
+            fprintf(svg,
+                    "<path d='M0 %.1fh%d' stroke='#ddd'/>"
+                    "<text x='-8' y='%.1f' text-anchor='end'>%g%s</text>\n",
+                    y_of(p, round_number(i)), WIDTH, y_of(p, round_number(i)) + 4, round_number(i),
+                    p->errors ? "%" : "");
+
+    while (6 * round_number(step) < p->last - p->first)
+        step++;
+    int64_t stride = llround(round_number(step));
+    for (int64_t i = 0; i < p->c->count; i++) {
+        double epoch = (double)p->c->epochs[i].number;
+        if (p->c->epochs[i].number % stride == 0)
+            fprintf(svg, "<text x='%.1f' y='%d' text-anchor='middle'>%.0f</text>\n", x_of(p, epoch),
+                    HEIGHT + 18, epoch);
+    }
+    fprintf(svg, "<text x='%d' y='%d' text-anchor='middle'>epoch</text>\n", WIDTH / 2, HEIGHT + 36);
+}
+
+static void draw_series(FILE *svg, const panel *p, int series, const char *name)
+{
+    fprintf(svg, "<path fill='none' stroke='%s' stroke-width='2' d='", colours[series]);
+    bool joined = false;
+    for (int64_t i = 0; i < p->c->count; i++) {
+        double value = value_of(p, series, i), epoch = (double)p->c->epochs[i].number;
+        if (!isnan(value)) /* "h0" makes a lone point a dot */
+            fprintf(svg, "%c%.1f %.1f%s", joined ? 'L' : 'M', x_of(p, epoch), y_of(p, value),
+                    joined ? "" : "h0");
+        joined = !isnan(value);
+    }
+    const wn_epoch *last = &p->c->epochs[p->c->count - 1];
+    const wn_metrics *m = series ? &last->validation : &last->training;
+    fprintf(svg, "'/>\n<text x='%d' y='-14' text-anchor='end' fill='%s'>%s ",
+            series ? WIDTH : WIDTH - 130, colours[series], name);
+    if (p->errors)
+        fprintf(svg, "%.2f%%</text>\n", 100 * (1 - m->accuracy));
+    else
+        fprintf(svg, "%.3g</text>\n", m->loss);
+}
+
+void draw_curves(cli *app, const char *path, const curves *c, const char *held_out)
+{
+    if (!path || app->status)
+        return;
+    if (!c->count || c->incomplete) {
+        cli_fail(app, CLI_FAILURE, "cannot draw %s: %s", path,
+                 c->incomplete ? "out of memory" : "no epoch was run");
+        return;
+    }
+    FILE *svg = fopen(path, "w");
+    if (!svg) {
+        cli_fail(app, CLI_FAILURE, "cannot write %s: %s", path, strerror(errno));
+        return;
+    }
+    fprintf(svg,
+            "<svg xmlns='http://www.w3.org/2000/svg' width='%d' height='%d' fill='#333'\n"
+            "     font-family='sans-serif' font-size='12' stroke-linecap='round'"
+            " stroke-linejoin='round'>\n<rect width='100%%' height='100%%' fill='white'/>\n",
+            2 * PANEL, TOP + HEIGHT + BOTTOM);
+    for (int side = 0; side < 2; side++) {
+        panel p = {c, side, .first = (double)c->epochs[0].number,
+                   .last = (double)c->epochs[c->count - 1].number};
+        fprintf(svg,
+                "<g transform='translate(%d %d)'>\n"
+                "<text y='-14' font-size='14' font-weight='bold'>%s</text>\n",
+                side * PANEL + LEFT, TOP, side ? "Errors" : "Loss");
+        draw_axes(svg, &p);
+        draw_series(svg, &p, 0, "training");
+        draw_series(svg, &p, 1, held_out);
+        fputs("</g>\n", svg);
+    }
+    fputs("</svg>\n", svg);
+    bool failed = ferror(svg);
+    if (fclose(svg) || failed)
+        cli_fail(app, CLI_FAILURE, "cannot write %s: %s", path, strerror(errno));
+}
