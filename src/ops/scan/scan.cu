@@ -113,7 +113,7 @@ __device__ pack<T, 4> in_order(pack<T, 4> quad)
 }
 
 template <class T, bool Reverse, int QUADS>
-__global__ void __launch_bounds__(QUADS == 16 ? 256 : MOST_WARPS * WARP, QUADS == 4 ? 3 : 2)
+__global__ void __launch_bounds__(QUADS == 16 ? 256 : MOST_WARPS * WARP, 2)
     scan_tiles(const wni_scan_args a, const Tiling tiling)
 {
     using Quad = pack<T, 4>;
