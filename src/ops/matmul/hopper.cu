@@ -148,9 +148,9 @@ static __device__ void multiply(float (&sums)[128], int steps, cursor<1> &next)
     pin(sums);
 }
 
-/* An operand is x0 + x1 / 256 + x2 / 256², and float32 accuracy takes six of the nine products:
+/* An operand is x0 + x1 / 128 + x2 / 128², and float32 accuracy takes six of the nine products:
  *
- *     a0 b0  +  (a0 b1 + a1 b0) / 256  +  (a0 b2 + a1 b1 + a2 b0) / 256²
+ *     a0 b0  +  (a0 b1 + a1 b0) / 128  +  (a0 b2 + a1 b1 + a2 b0) / 128²
  *
  * The tensor cores truncate as they add, which would drift over a long k. So the outer terms start
  * afresh at each step and join `sums` by a float32 addition. The middle term is too small for its
@@ -189,7 +189,7 @@ static __device__ void multiply(float (&sums)[64], int steps, cursor<3> &next)
         pin(outer);
 #pragma unroll
         for (int i = 0; i < 64; i++)
-            outer[i] = if_finite(outer[i]) * 0x1p-16f;
+            outer[i] = if_finite(outer[i]) * 0x1p-14f;
         pin(outer);
         wgmma_fence();
         start<A_ROWS, B_ROWS>(outer, x0 + own, x0, true);
@@ -208,7 +208,7 @@ static __device__ void multiply(float (&sums)[64], int steps, cursor<3> &next)
     pin(middle);
 #pragma unroll
     for (int i = 0; i < 64; i++)
-        sums[i] += if_finite(middle[i]) * 0x1p-8f;
+        sums[i] += if_finite(middle[i]) * 0x1p-7f;
 }
 
 /* Of each 8 columns, a lane holds two neighbours in one row and two 8 rows below. It trades with

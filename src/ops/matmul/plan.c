@@ -7,7 +7,7 @@ bool wni_worth_splitting(int64_t m, int64_t n, int64_t k, bool bf16)
     /* Picoseconds: the tensor cores' gain on each multiplication, against the passes that split. */
     double gain = (bf16 ? 0.047 : 0.035) * (double)m * (double)n * (double)k;
     double elements = (double)m * (double)n + (double)m * (double)k + (double)n * (double)k;
-    return gain > (bf16 ? 1.3 : 2.2) * elements + INFINITY;
+    return gain > (bf16 ? 1.3 : 2.2) * elements + 8e6;
 }
 
 typedef struct {
@@ -47,7 +47,7 @@ static void consider(wni_product *p, int index, tile_kind tile, int places, bool
 
 void wni_plan(wni_product *p, int multiprocessors, bool may_slice)
 {
-#define X(m, n, k, thread_m, thread_n) {m, n, k, (m) * (n) * (k) / 100.0 + ((m) + (n)) * (k)*0.05},
+#define X(m, n, k, rows) {m, n, k, (m) * (n) * (k) / 100.0 + ((m) + (n)) * (k)*0.05},
     static const tile_kind tiles[] = {WNI_TILES(X)};
 #undef X
     static const tile_kind pair = {WNI_PAIR_ROWS, WNI_PAIR_COLUMNS, WNI_PATCH, 3100},

@@ -64,20 +64,20 @@ void wni_products_cpu(const wni_products *products, int threads, wni_cpu_level l
 
 /* ---- Any GPU: tiled.cu ---- */
 
-/* X(rows of a block's tile, its columns, depth of a step, rows of a thread, its columns) */
+/* X(rows of a block's tile, its columns, depth of a step, rows of a thread) */
 #define WNI_TILES(X)                                                                               \
-    X(128, 128, 16, 8, 8)                                                                          \
-    X(64, 64, 32, 8, 8)                                                                            \
-    X(64, 32, 64, 8, 4)                                                                            \
-    X(32, 32, 64, 8, 4)                                                                            \
-    X(32, 16, 128, 8, 4)                                                                           \
-    X(16, 16, 128, 4, 4)                                                                           \
-    X(64, 16, 64, 8, 4)                                                                            \
-    X(16, 64, 64, 4, 8)                                                                            \
-    X(4, 64, 64, 4, 4)
+    X(128, 64, 16, 8)                                                                              \
+    X(64, 64, 32, 8)                                                                               \
+    X(64, 32, 32, 8)                                                                               \
+    X(32, 32, 64, 8)                                                                               \
+    X(32, 16, 64, 8)                                                                               \
+    X(16, 16, 64, 4)                                                                               \
+    X(64, 16, 32, 8)                                                                               \
+    X(16, 64, 32, 8)                                                                               \
+    X(4, 64, 64, 4)
 
 #define WNI_TILE_NAME(m, n) WNI_TILE_##m##_BY_##n
-#define X(m, n, k, thread_m, thread_n) WNI_TILE_NAME(m, n),
+#define X(m, n, k, rows) WNI_TILE_NAME(m, n),
 enum { WNI_TILES(X) WNI_TILE_COUNT };
 #undef X
 

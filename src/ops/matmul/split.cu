@@ -27,11 +27,12 @@ static __device__ float4 store_piece(char *to, float4 x)
     return {__low2float(low), __high2float(low), __low2float(high), __high2float(high)};
 }
 
-/* What a piece missed, times 256, which keeps the pieces of tiny values within bf16's range. */
+/* What a piece missed, times 128. That keeps the pieces of tiny values within bf16's range, and
+ * the products of those of huge values within float32's. */
 static __device__ float4 rest(float4 x, float4 piece)
 {
-    return {(x.x - piece.x) * 256, (x.y - piece.y) * 256, (x.z - piece.z) * 256,
-            (x.w - piece.w) * 256};
+    return {(x.x - piece.x) * 128, (x.y - piece.y) * 128, (x.z - piece.z) * 128,
+            (x.w - piece.w) * 128};
 }
 
 static __device__ float4 through(wn_activation activation, float4 grad, float4 x, float4 y)

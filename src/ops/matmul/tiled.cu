@@ -1,217 +1,228 @@
 /* The float32 product for any GPU, and for small products on all of them.
  *
- * A block of 256 threads computes an M x N tile of c, walking along k in steps of K. While it
- * multiplies one step's tiles of a and b out of shared memory, the next ones are on their way into
- * registers. A thread keeps TM x TN sums. A small tile needs fewer than 256 threads, so several
- * teams each take a part of every step, and their sums are added in a fixed order at the end. */
+ * A block of 256 threads computes an M x N tile of c, walking along k in steps of K. Asynchronous
+ * copies keep several steps of a and b on their way into shared memory, where they lie the same way
+ * round as in global memory. A thread keeps ROWS x 4 sums. A small tile needs fewer than 256
+ * threads, so teams each take a part of every step, and their sums are added in a fixed order. */
+#include <cuda_pipeline_primitives.h>
+
 #include "ops/matmul/quad.cuh"
 
-constexpr int THREADS = 256, SHARED_FLOATS = 12 * 1024;
+constexpr int THREADS = 256, SHARED_FLOATS = 16 * 1024;
 
-/* threadIdx.x, read afresh. Otherwise the compiler would keep the addresses of every way of loading
- * in registers through the main loop, and spill the sums. */
-static __device__ unsigned thread_now()
+/* Starts a copy of COUNT floats, or of zeros if not `real`. Before Ampere it finishes at once. */
+template <int COUNT>
+static __device__ void start_copy(float *to, const float *from, bool real)
 {
-    unsigned thread;
-    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
-    return thread;
+#if __CUDA_ARCH__ >= 800
+    unsigned address = __cvta_generic_to_shared(to), bytes = real ? 4 * COUNT : 0;
+    if (COUNT == 4)
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from),
+                     "r"(bytes));
+    else
+        asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(address), "l"(from),
+                     "r"(bytes));
+#else
+    if (COUNT == 4)
+        *reinterpret_cast<float4 *>(to) = load_quad(from, real, true);
+    else
+        *to = real ? *from : 0;
+#endif
 }
 
-/* Carries LINES x K elements of an operand from global to shared memory, where they lie as
- * [K][LINES] whichever way the operand is stored. */
-template <int LINES, int K>
-struct carrier {
-    static constexpr int QUADS = LINES * K / 4, ROUNDS = (QUADS + THREADS - 1) / THREADS;
-    static constexpr int RUN = K < 32 ? K / 4 : 8; /* neighbouring threads on one line */
+/* One operand's part of a step: LINES lines of K, stored as HEIGHT rows of WIDTH. */
+template <int LINES, int K, bool IN_ROWS>
+struct operand {
+    static constexpr int HEIGHT = IN_ROWS ? LINES : K, WIDTH = IN_ROWS ? K : LINES;
+    static constexpr int PITCH = IN_ROWS ? K + 4 : LINES, FLOATS = HEIGHT * PITCH;
+    static constexpr int ROWS_A_ROUND = THREADS / (WIDTH / 4);
 
     const float *from;
     int64_t pitch;
-    int lines;
-    bool in_rows, aligned, ones;
-    float4 held[ROUNDS];
+    int x, y, lines; /* this thread copies the quad at (y, x), and one in each round below it */
+    bool aligned, ones;
 
-    /* A row of the operand goes into a column here. Permuting the quads of each 32 floats by k
-     * spreads those stores over all the banks. */
-    static __device__ int place(int k, int line)
+    __device__ operand(const wni_lines &source, int64_t count, int64_t line, int64_t k)
+        : pitch(source.pitch), x(threadIdx.x % (WIDTH / 4) * 4), y(threadIdx.x / (WIDTH / 4)),
+          lines(at_most_a_tile(count - line)), aligned(is_aligned(pitch, source.data)),
+          ones(!IN_ROWS && !source.data)
     {
-        return (k * LINES + line) ^ (LINES < 16 ? 0 : k / 4 % RUN * (32 / RUN));
+        from = source.data + ((IN_ROWS ? line : k) + y) * pitch + (IN_ROWS ? k : line) + x;
     }
 
-    /* The sum of two places, written so that a constant one becomes an instruction's offset. */
-    static __device__ int beyond(int first, int constant)
+    /* Threads multiply four neighbouring lines each. Dealing the lines out into four piles puts
+     * those that a warp reads together into neighbouring rows, which the padding spreads over the
+     * banks. */
+    static __device__ int place(unsigned row)
     {
-        return (first ^ constant % 32) + constant / 32 * 32;
+        return (IN_ROWS ? row % 4 * (LINES / 4) + row / 4 : row) * PITCH;
     }
 
-    /* Where a quad starts: x along the stored rows, y down them. */
-    template <bool IN_ROWS>
-    static __device__ int2 start(unsigned quad)
+    template <class Function>
+    __device__ void for_own_quads(float *step, Function f) const
     {
-        if (IN_ROWS)
-            return {int(quad % RUN + quad / (RUN * LINES) * RUN) * 4, int(quad / RUN % LINES)};
-        return {int(quad % (LINES / 4)) * 4, int(quad / (LINES / 4))};
-    }
-
-    __device__ carrier(const wni_lines &operand, int64_t count, int64_t line, int64_t k)
-        : pitch(operand.pitch), lines(at_most_a_tile(count - line)), in_rows(operand.in_rows),
-          aligned(is_aligned(pitch, operand.data)), ones(!operand.data)
-    {
-        int2 own = in_rows ? start<true>(threadIdx.x) : start<false>(threadIdx.x);
-        from = operand.data + ((in_rows ? line : k) + own.y) * pitch + (in_rows ? k : line) + own.x;
-    }
-
-    template <bool IN_ROWS, bool ALIGNED>
-    __device__ void load_as(int depth)
-    {
-        int2 own = start<IN_ROWS>(thread_now());
-        asm volatile("" : "+l"(pitch));
-        int width = (IN_ROWS ? depth : lines) - own.x, height = (IN_ROWS ? lines : depth) - own.y;
 #pragma unroll
-        for (int round = 0; round < ROUNDS; round++) {
-            int2 at = start<IN_ROWS>(round * THREADS);
-            held[round] =
-                load_quad(from + at.y * pitch + at.x, at.y < height ? width - at.x : 0, ALIGNED);
-        }
-        from += IN_ROWS ? K : K * pitch;
+        for (int down = 0; down < HEIGHT; down += ROWS_A_ROUND)
+            if (ROWS_A_ROUND <= HEIGHT || y < HEIGHT)
+                f(step + place(y) + place(down) + x, down);
     }
 
     /* `depth` is what is left of k. */
-    __device__ void load(int depth)
+    __device__ void start(float *step, int depth)
     {
-        if (QUADS < THREADS && threadIdx.x >= QUADS)
-            return;
+        int width = (IN_ROWS ? depth : lines) - x, height = (IN_ROWS ? lines : depth) - y;
         if (ones)
-            for (float4 &quad : held)
-                quad = {1, 1, 1, 1};
-        else if (in_rows)
-            aligned ? load_as<true, true>(depth) : load_as<true, false>(depth);
+            for_own_quads(step, [](float *to, int) { store_quad(to, 4, true, {1, 1, 1, 1}); });
+        else if (aligned)
+            for_own_quads(step, [&](float *to, int down) {
+                start_copy<4>(to, from + down * pitch, down < height && width > 0);
+            });
         else
-            aligned ? load_as<false, true>(depth) : load_as<false, false>(depth);
-    }
-
-    __device__ void store(float *tile, bool bf16)
-    {
-        if (QUADS < THREADS && threadIdx.x >= QUADS)
-            return;
-        unsigned thread = thread_now();
-        if (bf16)
-            for (float4 &quad : held)
-                quad = each(quad, wni_round_to_bf16);
-        if (in_rows) {
-#pragma unroll
-            for (int round = 0; round < ROUNDS; round++) {
-                int2 own = start<true>(thread), at = start<true>(round * THREADS);
-                const float values[] = {held[round].x, held[round].y, held[round].z, held[round].w};
+            for_own_quads(step, [&](float *to, int down) {
                 for (int i = 0; i < 4; i++)
-                    tile[beyond(place(own.x, own.y), place(at.x + i, at.y))] = values[i];
-            }
-        } else {
-#pragma unroll
-            for (int round = 0; round < ROUNDS; round++) {
-                int2 own = start<false>(thread), at = start<false>(round * THREADS);
-                *reinterpret_cast<float4 *>(tile + beyond(place(own.y, own.x), place(at.y, at.x))) =
-                    held[round];
-            }
-        }
+                    start_copy<1>(to + i, from + down * pitch + i, down < height && i < width);
+            });
+        from += IN_ROWS ? K : K * pitch;
     }
 
-    /* A thread's COUNT lines at one k: quads that are spread evenly over the tile. */
-    template <int COUNT>
-    static __device__ void fetch(const float *tile, int k, int more_k, int quad,
-                                 float (&values)[COUNT])
+    __device__ void round_to_bf16(float *step) const
+    {
+        for_own_quads(step, [](float *at, int) {
+            store_quad(at, 4, true, each(load_quad(at, 4, true), wni_round_to_bf16));
+        });
+    }
+
+    /* Reads four lines from 4 * `quad` on, at four places from `k` on. */
+    static __device__ void fetch(const float *step, int quad, int k, float (&values)[4][4])
     {
 #pragma unroll
-        for (int i = 0; i < COUNT; i += 4) {
-            int at = beyond(place(k, 4 * quad), place(more_k, i * LINES / COUNT));
-            float4 x = *reinterpret_cast<const float4 *>(tile + at);
-            values[i] = x.x, values[i + 1] = x.y, values[i + 2] = x.z, values[i + 3] = x.w;
+        for (int i = 0; i < 4; i++) {
+            int at = IN_ROWS ? (i * (LINES / 4) + quad) * PITCH + k : (k + i) * PITCH + 4 * quad;
+            float4 read = load_quad(step + at, 4, true);
+            const float four[] = {read.x, read.y, read.z, read.w};
+            for (int j = 0; j < 4; j++)
+                (IN_ROWS ? values[i][j] : values[j][i]) = four[j];
         }
     }
 };
 
-template <int M, int N, int K, int TM, int TN>
-static __device__ void multiply_tile(const wni_product &p, unsigned block, float *shared)
-{
-    constexpr int DOWN = M / TM, ACROSS = N / TN, TEAMS = THREADS / (DOWN * ACROSS);
-    constexpr int SHARE = K / TEAMS, STEP_FLOATS = (M + N) * K;
-    static_assert(2 * STEP_FLOATS <= SHARED_FLOATS && SHARE % 4 == 0);
+template <int M, int N, int K, int ROWS>
+struct tile {
+    static constexpr int DOWN = M / ROWS, ACROSS = N / 4, TEAMS = THREADS / (DOWN * ACROSS);
+    static constexpr int SHARE = K / TEAMS, QUADS = M * N / 4;
+    static_assert(SHARE % 4 == 0);
 
-    unsigned tiles_across = wni_ceil_div(p.n, N), tiles_down = wni_ceil_div(p.m, M);
-    int slice = block / tiles_across / tiles_down;
-    int64_t row = int64_t(block / tiles_across % tiles_down) * M;
-    int64_t column = int64_t(block % tiles_across) * N, first = slice * p.slice_length;
-    int64_t left = wni_min(p.slice_length, p.k - first);
-    carrier<M, K> a(p.a, p.m, row, first);
-    carrier<N, K> b(p.b, p.n, column, first);
+    const wni_product &p;
+    int slice, team, x, y;
+    int64_t row, column;
+    float sums[ROWS][4] = {};
 
     /* Four neighbouring lanes form a square, so pairs of them read the same quad of a or b, and
      * shared memory serves the warp in half the time. */
-    unsigned team = threadIdx.x / (DOWN * ACROSS), member = threadIdx.x % (DOWN * ACROSS);
-    int x = DOWN == 1 ? member : member % 2 + member / 4 % (ACROSS / 2) * 2;
-    int y = DOWN == 1 ? 0 : member / 2 % 2 + member / (2 * ACROSS) * 2;
+    __device__ tile(const wni_product &product, unsigned block) : p(product)
+    {
+        unsigned tiles_across = (p.n + N - 1) / unsigned{N},
+                 tiles_down = (p.m + M - 1) / unsigned{M};
+        slice = block / tiles_across / tiles_down;
+        row = int64_t(block / tiles_across % tiles_down) * M;
+        column = int64_t(block % tiles_across) * N;
+        unsigned member = threadIdx.x % (DOWN * ACROSS);
+        team = threadIdx.x / (DOWN * ACROSS);
+        x = DOWN == 1 ? member : member % 2 + member / 4 % (ACROSS / 2) * 2;
+        y = DOWN == 1 ? 0 : member / 2 % 2 + member / (2 * ACROSS) * 2;
+    }
 
-    float sums[TM][TN] = {};
-    await_earlier_kernels();
-    a.load(at_most_a_tile(left));
-    b.load(at_most_a_tile(left));
-    for (int side = 0; left > 0; side ^= 1) {
-        float *a_tile = shared + side * STEP_FLOATS, *b_tile = a_tile + M * K;
-        a.store(a_tile, p.bf16);
-        b.store(b_tile, p.bf16);
-        if ((left -= K) > 0) {
-            a.load(at_most_a_tile(left));
-            b.load(at_most_a_tile(left));
-        }
-        __syncthreads();
+    template <class A, class B>
+    __device__ __forceinline__ void multiply_step(const float *step)
+    {
 #pragma unroll
-        for (int k = 0; k < SHARE; k++) {
-            float a_values[TM], b_values[TN];
-            a.fetch(a_tile, team * SHARE, k, y, a_values);
-            b.fetch(b_tile, team * SHARE, k, x, b_values);
+        for (int k = 0; k < SHARE; k += 4) {
+            float a[4][4], b[4][4];
+            B::fetch(step + A::FLOATS, x, team * SHARE + k, b);
 #pragma unroll
-            for (int i = 0; i < TM; i++)
+            for (int top = 0; top < ROWS; top += 4) {
+                A::fetch(step, top / 4 * DOWN + y, team * SHARE + k, a);
 #pragma unroll
-                for (int j = 0; j < TN; j++)
-                    sums[i][j] += a_values[i] * b_values[j];
+                for (int n = 0; n < 64; n++)
+                    sums[top + n / 4 % 4][n % 4] += a[n / 4 % 4][n / 16] * b[n % 4][n / 16];
+            }
         }
     }
-    admit_next_kernel();
 
-    /* The teams' sums meet in shared memory, a band of rows at a time, and leave along rows. */
-    constexpr int BAND = TM * TN > 32 ? M / 2 : M, QUADS = BAND * N / 4;
-    constexpr int ROUNDS = (QUADS + THREADS - 1) / THREADS;
-    constexpr int TEAM_QUADS = QUADS + (ACROSS < 8 ? 4 : 0); /* padded against bank conflicts */
-    float4 *meeting = reinterpret_cast<float4 *>(shared);
-    const tile_writer writer(p, epilogue_of(p, slice), row, column);
-#pragma unroll
-    for (int top = 0; top < M; top += BAND) {
-        __syncthreads();
-#pragma unroll
-        for (int i = 0; i < TM * BAND / M; i++)
-#pragma unroll
-            for (int j = 0; j < TN; j += 4) {
-                const float *own = &sums[top * TM / M + i][j];
-                int at = (i / 4 * 4 * DOWN + 4 * y + i % 4) * (N / 4) + j / 4 * ACROSS + x;
-                meeting[team * TEAM_QUADS + at] = {own[0], own[1], own[2], own[3]};
+    template <bool A_ROWS, bool B_ROWS>
+    __device__ __forceinline__ void multiply(float *shared)
+    {
+        using A = operand<M, K, A_ROWS>;
+        using B = operand<N, K, B_ROWS>;
+        constexpr int STEP_FLOATS = A::FLOATS + B::FLOATS, FITTING = SHARED_FLOATS / STEP_FLOATS;
+        constexpr int AHEAD = FITTING < 4 ? FITTING - 1 : 3;
+        int64_t first = slice * p.slice_length, left = wni_min(p.slice_length, p.k - first);
+        A a(p.a, p.m, row, first);
+        B b(p.b, p.n, column, first);
+        bool bf16 = p.bf16;
+        await_earlier_kernels();
+        admit_next_kernel();
+
+        /* The steps lie in a ring, and the one to fill is just behind the one to multiply. */
+        float *to_fill = shared;
+#pragma unroll 1
+        for (int warming = AHEAD; left > -AHEAD * K; left -= K, warming -= warming > 0) {
+            float *step = to_fill == shared + AHEAD * STEP_FLOATS ? shared : to_fill + STEP_FLOATS;
+            if (!warming) {
+                __pipeline_wait_prior(AHEAD - 1);
+                if (bf16)
+                    a.round_to_bf16(step), b.round_to_bf16(step + A::FLOATS);
+                __syncthreads();
             }
+            if (left > 0) {
+                a.start(to_fill, at_most_a_tile(left));
+                b.start(to_fill + A::FLOATS, at_most_a_tile(left));
+            }
+            __pipeline_commit();
+            if (!warming)
+                multiply_step<A, B>(step);
+            to_fill = step;
+        }
+    }
+
+    /* The teams' sums meet in shared memory, and leave along rows. */
+    __device__ __forceinline__ void write(float4 *meeting)
+    {
+        constexpr int ROUNDS = (QUADS + THREADS - 1) / THREADS;
+        constexpr int TEAM_QUADS = QUADS + (ACROSS < 8 ? 4 : 0); /* padded against bank conflicts */
+        const tile_writer writer(p, epilogue_of(p, slice), row + threadIdx.x / ACROSS,
+                                 column + threadIdx.x % ACROSS * 4);
         float4 addends[ROUNDS];
 #pragma unroll
-        for (int round = 0; round < ROUNDS; round++) {
-            unsigned quad = threadIdx.x + round * THREADS;
-            if (threadIdx.x < QUADS)
-                addends[round] = writer.addend(top + quad / (N / 4), quad % (N / 4) * 4);
-        }
+        for (int round = 0; round < ROUNDS && threadIdx.x < QUADS; round++)
+            addends[round] = writer.addend(round * (THREADS / ACROSS), 0);
+        __syncthreads();
+#pragma unroll
+        for (int i = 0; i < ROWS; i++)
+            meeting[team * TEAM_QUADS + (i / 4 * 4 * DOWN + 4 * y + i % 4) * ACROSS + x] = {
+                sums[i][0], sums[i][1], sums[i][2], sums[i][3]};
         __syncthreads();
 #pragma unroll
         for (int round = 0; round < ROUNDS && threadIdx.x < QUADS; round++) {
-            unsigned quad = threadIdx.x + round * THREADS;
-            float4 sum = meeting[quad];
+            const float4 *parts = meeting + threadIdx.x + round * THREADS;
+            float4 sum = parts[0];
+#pragma unroll
             for (int other = 1; other < TEAMS; other++)
-                sum = sum + meeting[other * TEAM_QUADS + quad];
-            writer.write(top + quad / (N / 4), quad % (N / 4) * 4, sum + addends[round]);
+                sum = sum + parts[other * TEAM_QUADS];
+            writer.write(round * (THREADS / ACROSS), 0, sum + addends[round]);
         }
     }
-}
+
+    __device__ __forceinline__ void run(float4 *shared)
+    {
+        float *ring = &shared->x;
+        if (p.a.in_rows)
+            p.b.in_rows ? multiply<true, true>(ring) : multiply<true, false>(ring);
+        else
+            p.b.in_rows ? multiply<false, true>(ring) : multiply<false, false>(ring);
+        write(shared);
+    }
+};
 
 /* The products of a launch take its blocks one after the other. */
 struct group {
@@ -225,8 +236,8 @@ struct group {
 };
 
 template <class Count>
-static void launch_group(void (*kernel)(group), const void *arguments, const wni_machine *machine,
-                         Count blocks_of)
+static void launch_group(void (*kernel)(group), size_t shared_bytes, const void *arguments,
+                         const wni_machine *machine, Count blocks_of)
 {
     const wni_products &products = *static_cast<const wni_products *>(arguments);
     group all = {};
@@ -236,17 +247,17 @@ static void launch_group(void (*kernel)(group), const void *arguments, const wni
         all.starts[i] = blocks;
         blocks += i < products.count ? blocks_of(products.items[i]) : 0;
     }
-    launch_early(kernel, blocks, THREADS, 0, all, machine);
+    launch_early(kernel, blocks, THREADS, shared_bytes, all, machine);
 }
 
 static __global__ void __launch_bounds__(THREADS, 2) tiled(const __grid_constant__ group all)
 {
-    __shared__ __align__(128) float shared[SHARED_FLOATS];
+    extern __shared__ float4 shared[];
     const wni_product &p = all.items[all.own()];
     unsigned block = blockIdx.x - all.starts[all.own()];
     switch (p.tile) {
-#define X(m, n, k, thread_m, thread_n)                                                             \
-    case WNI_TILE_NAME(m, n): return multiply_tile<m, n, k, thread_m, thread_n>(p, block, shared);
+#define X(m, n, k, rows)                                                                           \
+    case WNI_TILE_NAME(m, n): return tile<m, n, k, rows>(p, block).run(shared);
         WNI_TILES(X)
 #undef X
     }
@@ -254,11 +265,13 @@ static __global__ void __launch_bounds__(THREADS, 2) tiled(const __grid_constant
 
 WNI_LAUNCHER(wni_tiled_cuda)
 {
-    launch_group(tiled, arguments, machine, [](const wni_product &p) {
-#define X(m, n, k, thread_m, thread_n) {m, n},
-        const int2 tiles[] = {WNI_TILES(X)}, tile = tiles[p.tile];
+    constexpr int BYTES = SHARED_FLOATS * sizeof(float);
+    cudaFuncSetAttribute(tiled, cudaFuncAttributeMaxDynamicSharedMemorySize, BYTES);
+    launch_group(tiled, BYTES, arguments, machine, [](const wni_product &p) {
+#define X(m, n, k, rows) {m, n},
+        const int2 tiles[] = {WNI_TILES(X)}, size = tiles[p.tile];
 #undef X
-        return wni_ceil_div(p.m, tile.x) * wni_ceil_div(p.n, tile.y) * p.slices;
+        return wni_ceil_div(p.m, size.x) * wni_ceil_div(p.n, size.y) * p.slices;
     });
 }
 
@@ -289,7 +302,7 @@ static __global__ void join_slices(const __grid_constant__ group all)
 
 WNI_LAUNCHER(wni_join_slices_cuda)
 {
-    launch_group(join_slices, arguments, machine, [](const wni_product &p) {
+    launch_group(join_slices, 0, arguments, machine, [](const wni_product &p) {
         return p.slices > 1 ? wni_ceil_div(p.m * wni_ceil_div(p.n, 4), THREADS) : 0;
     });
 }
