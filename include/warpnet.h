@@ -7,6 +7,7 @@
 #include "warpnet/context.h"
 #include "warpnet/dataset.h"
 #include "warpnet/elementwise.h"
+#include "warpnet/extend.h"
 #include "warpnet/files.h"
 #include "warpnet/fit.h"
 #include "warpnet/gradcheck.h"

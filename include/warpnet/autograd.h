@@ -15,6 +15,9 @@ wn_status wn_backward(wn_tensor *loss);
  * so take a wn_copy to keep it. */
 wn_tensor *wn_grad(const wn_tensor *t);
 wn_status wn_zero_grad(wn_tensors tensors);
+/* A frozen tensor collects no gradient, and optimizers leave it as it is. This clears its gradient.
+ * A recording keeps the choice that stood when it was made. */
+wn_status wn_set_frozen(wn_tensors tensors, bool frozen);
 /* A view of the same values, through which no gradient flows. */
 wn_tensor *wn_detach(const wn_tensor *t);
 /* Between these two, which nest, nothing is noted on the tape. */

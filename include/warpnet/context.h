@@ -30,6 +30,10 @@ typedef struct {
     bool uncached;             /* free each block at once, so that sanitizers see it */
     bool poison;               /* fill new blocks with NaN, to expose reads of unwritten memory */
     bool profile;              /* wn_close prints where the time went; also WARPNET_PROFILE=1 */
+    /* Work on your cudaStream_t, which may be NULL for the default stream, and not on one of the
+     * context's own. It must outlast the context. "auto" then never falls back to the CPU. */
+    bool use_stream;
+    void *stream;
 } wn_open_options;
 
 /* Returns a context even when it fails; the error is then on it. `options` may be NULL. */
@@ -53,7 +57,8 @@ void wn_clear_error(wn_context *ctx);
  * object keeps what it needs alive, so objects can end in any order. */
 void wn_scope_begin(wn_context *ctx);
 void wn_scope_end(wn_context *ctx);
-/* Moves an object one scope out and returns it. A computed tensor also leaves the tape. */
+/* Moves an object one scope out and returns it. A computed tensor also leaves the tape. A callback
+ * has a scope of its own, inside the one from which you made the call. */
 void *wn_keep(void *object);
 /* Ends an object before its scope does. */
 void wn_free(void *object);

@@ -22,6 +22,10 @@ typedef struct {
 wn_metrics wn_evaluate(const wn_model *model, const wn_dataset *data,
                        const wn_evaluate_options *options);
 
+/* For class labels: float32 [classes, classes], where [i, j] counts the rows of class i that the
+ * model takes for class j. */
+wn_tensor *wn_confusion(const wn_model *model, const wn_dataset *data);
+
 /* How the optimizer's rate is scaled at each step of a run, after any warm-up. */
 typedef enum {
     WN_CONSTANT,
@@ -67,6 +71,9 @@ typedef struct {
     const char *checkpoint;
     double checkpoint_seconds; /* skip an epoch's write if the last is more recent than this */
 
+    /* Stop once this many epochs in a row have not lowered the validation loss. However the run
+     * ends, short of an error, the model then gets back the weights of its best epoch. */
+    int64_t patience;
     int64_t max_steps; /* stop once the run has made this many; the schedule stays as it is */
     bool (*on_epoch)(const wn_epoch *epoch, void *user); /* returns whether to go on */
     void *user;
@@ -79,6 +86,7 @@ typedef struct {
     wn_engine engine;          /* the one that ran */
     const char *why_not_fused; /* "" if it was; a string constant */
     wn_epoch last;
+    int64_t best_epoch; /* the one whose weights `patience` restored, else 0 */
     int64_t steps;      /* that this call made */
     double seconds;     /* of all steps, without validation and callbacks */
     double us_per_step; /* in the median epoch; the first counts only if it is alone */
@@ -87,6 +95,16 @@ typedef struct {
 /* Trains the optimizer's parameters, starting from cleared gradients. */
 wn_fit_result wn_fit(wn_model *model, wn_optimizer *optimizer, const wn_dataset *data,
                      const wn_fit_options *options);
+
+typedef struct {
+    int64_t count;
+    const wn_epoch *epochs;
+} wn_history;
+
+/* The epochs that the model's latest wn_fit ran. The list lasts until the model trains again. */
+wn_history wn_history_of(const wn_model *model);
+/* The same as a CSV file with a header. What was not measured is an empty cell. */
+wn_status wn_write_history(const wn_model *model, const char *path);
 
 WN_END_API
 

@@ -29,6 +29,11 @@ typedef struct {
     float delta;                    /* Huber; default 1 */
     float label_smoothing;          /* cross-entropy: the share spread over all classes */
     const wn_tensor *class_weights; /* cross-entropy: [classes]; the mean is weighted by them */
+    /* A loss of your own, made of ops: the mean over the rows, as one element. `kind` then only
+     * says how accuracy is counted, and numeric targets may have any width. wn_fit records the
+     * function, so it is called only a few times, and must not read or write host values. */
+    wn_tensor *(*function)(const wn_tensor *outputs, const wn_tensor *targets, void *user);
+    void *user;
 } wn_loss_options;
 
 /* Any of the above, with its options. `options` may be NULL. */

@@ -16,10 +16,16 @@ wn_status wn_append_dense(wn_model *model, int64_t outputs);
 wn_status wn_append_activation(wn_model *model, wn_activation activation);
 /* wn_dropout while training; nothing otherwise. */
 wn_status wn_append_dropout(wn_model *model, float rate);
+/* wn_layer_norm, with a weight that starts at 1 and a bias that starts at 0. */
+wn_status wn_append_layer_norm(wn_model *model);
 
 /* Each layer's weight, then its bias. The model owns the tensors, and the list lasts until a layer
  * is appended. */
 wn_tensors wn_parameters(const wn_model *model);
+/* The part of that list that one layer has, as for wn_set_frozen. -1 is the last layer. */
+wn_tensors wn_layer_parameters(const wn_model *model, int layer);
+/* Prints the layers, their widths and their numbers of parameters to stdout. */
+wn_status wn_print_model(const wn_model *model);
 
 /* A model with the same layers and its own copy of the parameters. */
 wn_model *wn_copy_model(const wn_model *model);
@@ -36,6 +42,9 @@ wn_tensor *wn_predict(const wn_model *model, const wn_tensor *x);
 
 /* Zeroes each element with probability `rate`, and scales the rest by 1 / (1 - rate). */
 wn_tensor *wn_dropout(const wn_tensor *x, float rate);
+/* (x - mean) / sqrt(variance + 1e-5) along the last axis, times a weight and plus a bias of that
+ * axis's length. Either may be NULL. */
+wn_tensor *wn_layer_norm(const wn_tensor *x, const wn_tensor *weight, const wn_tensor *bias);
 
 WN_END_API
 

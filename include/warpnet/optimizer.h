@@ -11,6 +11,7 @@ typedef struct {
     float momentum;
     bool nesterov;
     float weight_decay;
+    float clip_norm; /* see wn_step */
 } wn_sgd_options;
 
 wn_optimizer *wn_sgd(wn_tensors parameters, const wn_sgd_options *options);
@@ -20,11 +21,13 @@ typedef struct {
     float beta1, beta2; /* default 0.9 and 0.999 */
     float epsilon;      /* default 1e-8 */
     float weight_decay; /* default 0, which is Adam */
+    float clip_norm;    /* see wn_step */
 } wn_adamw_options;
 
 wn_optimizer *wn_adamw(wn_tensors parameters, const wn_adamw_options *options);
 
-/* Applies the gradients that the parameters have collected, and clears them. */
+/* Applies the gradients that the parameters have collected, and clears them. With a clip_norm, all
+ * are first scaled down alike until their joint norm is at most that, as by clip_grad_norm_. */
 wn_status wn_step(wn_optimizer *optimizer);
 /* Sets the rate of later steps, replayed ones too, without waiting for the device. */
 wn_status wn_set_lr(wn_optimizer *optimizer, float lr);

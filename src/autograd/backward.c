@@ -72,9 +72,10 @@ wn_status wn_backward(wn_tensor *loss)
         return wni_fail(ctx, WN_ERROR_SHAPE,
                         "the loss has shape %s; reduce it to one element with wn_sum or wn_mean",
                         wni_show(&loss->shape).text);
-    if (!loss->node)
+    if (!loss->node || loss->node->frozen)
         return wni_fail(ctx, WN_ERROR_STATE,
-                        "the loss is not on the tape: it depends on no trainable tensor, was made "
+                        "the loss is not on the tape: it depends on no trainable tensor that is "
+                        "not frozen, was made "
                         "under wn_no_grad_begin, or went through wn_keep or wn_detach");
     wni_begin(ctx);
     ctx->no_grad++;

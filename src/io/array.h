@@ -60,6 +60,9 @@ void wni_npy_write(FILE *stream, const wni_array *array);
 bool wni_safetensors_write(FILE *stream, const wni_array *arrays, size_t count, json_t *metadata,
                            wni_io_error *error);
 
+/* Compact text, for free(), or NULL if memory ran out. */
+char *wni_json_text(const json_t *json);
+
 /* ---- Between wni_archive_read and the formats ---- */
 
 bool wni_idx_parse(wni_archive *archive, wni_io_error *error);

@@ -1,5 +1,6 @@
 /* safetensors: the length of a JSON header, the header, and the values. The header gives each
  * array's name, type, shape and place, and may hold "__metadata__", an object of strings. */
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -51,9 +52,12 @@ bool wni_safetensors_parse(wni_archive *archive, wni_io_error *error)
     json_error_t fault = {.text = "it is longer than 100 MB"};
     if (length <= LONGEST_HEADER && !wni_archive_reaches(archive, 8 + length, error))
         return false;
+    errno = 0; /* Jansson reports a lack of memory as a fault of the text */
     if (length <= LONGEST_HEADER)
         archive->header = json_loadb((const char *)archive->file.data + 8, length,
                                      JSON_REJECT_DUPLICATES, &fault);
+    if (!archive->header && errno == ENOMEM)
+        return wni_io_fail_errno(error, "read", archive->path);
     if (!archive->header)
         return wni_io_fail(error, WN_ERROR_FORMAT, "%s has a damaged safetensors header: %s",
                            archive->path, fault.text);
@@ -76,16 +80,29 @@ static bool add_entry(json_t *header, const wni_array *array, json_int_t begin, 
 {
     if (json_object_get(header, array->name) || strcmp(array->name, "__metadata__") == 0)
         return wni_io_fail(error, WN_ERROR_ARGUMENT, "the name %s is taken", array->name);
+    errno = 0;
     json_t *shape = json_array();
     int failed = 0;
     for (int axis = 0; axis < array->shape.rank; axis++)
         failed |= json_array_append_new(shape, json_integer(array->shape.dims[axis]));
     json_t *entry = json_pack("{ss so s[II]}", "dtype", array->element->name, "shape", shape,
                               "data_offsets", begin, begin + wni_array_bytes(array));
-    if (json_object_set_new(header, array->name, entry) || failed)
-        return wni_io_fail(error, WN_ERROR_ARGUMENT, "the name %s is not UTF-8, or memory ran out",
-                           array->name);
-    return true;
+    if (json_object_set_new(header, array->name, entry) == 0 && !failed)
+        return true;
+    if (!header || errno == ENOMEM)
+        return wni_io_fail(error, WN_ERROR_MEMORY, "out of host memory for the header");
+    return wni_io_fail(error, WN_ERROR_ARGUMENT, "the name %s is not UTF-8", array->name);
+}
+
+/* json_dumps can drop part of a key, and succeed, when its buffer fails to grow. */
+char *wni_json_text(const json_t *json)
+{
+    size_t size = json_dumpb(json, NULL, 0, JSON_COMPACT);
+    char *text = size ? calloc(size + 1, 1) : NULL;
+    if (text && json_dumpb(json, text, size, JSON_COMPACT) == size)
+        return text;
+    free(text);
+    return NULL;
 }
 
 /* The header is padded and wide types come first, so that every array is aligned. */
@@ -98,7 +115,7 @@ bool wni_safetensors_write(FILE *stream, const wni_array *arrays, size_t count, 
         for (const wni_array *a = arrays; a < arrays + count; a++)
             if (a->element->bytes == width && add_entry(header, a, begin, error))
                 begin += wni_array_bytes(a);
-    char *text = json_dumps(header, JSON_COMPACT);
+    char *text = wni_json_text(header);
     json_decref(header);
     uint64_t length = text ? (strlen(text) + 7) / 8 * 8 : 0;
     if (!text || length > LONGEST_HEADER)

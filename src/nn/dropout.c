@@ -1,15 +1,16 @@
 /* Dropout is a product with a random mask, so its gradient is that of wn_mul. */
 #include "nn/dropout.h"
+#include "ops/random/claim.h"
 #include "tensor/tensor.h"
 
 static void mask_cpu(const void *arguments, const wni_machine *machine)
 {
     const wni_dropout_args *a = arguments;
     int64_t blocks = wni_dropout_blocks(a->rows, a->width);
+    uint64_t first = wni_claim(machine->state, (uint64_t)blocks);
 #pragma omp parallel for num_threads(machine->threads) if (blocks > 4096)
     for (int64_t block = 0; block < blocks; block++)
-        wni_dropout_fill(a, machine->state, block);
-    machine->state->counter += (uint64_t)blocks;
+        wni_dropout_fill(a, machine->state->seed, first, block);
 }
 
 static const wni_kernel mask_kernel = {"dropout", sizeof(wni_dropout_args), mask_cpu,

@@ -23,11 +23,12 @@ typedef struct {
 } wni_dropout_args;
 
 /* Fills the part of the mask that one block decides. */
-WNI_FORMULA void wni_dropout_fill(const wni_dropout_args *a, const wni_state *state, int64_t block)
+WNI_FORMULA void wni_dropout_fill(const wni_dropout_args *a, uint64_t seed, uint64_t first,
+                                  int64_t block)
 {
     int64_t per_row = wni_dropout_blocks(1, a->width);
     int64_t row = block / per_row, column = block % per_row * 4;
-    wni_bits bits = wni_philox(state->seed, 0, state->counter + (uint64_t)block);
+    wni_bits bits = wni_philox(seed, 0, first + (uint64_t)block);
     for (int i = 0; i < 4; i++)
         if (column + i < a->width)
             a->mask[row * a->width + column + i] = wni_dropout_scale(bits.word[i], a->rate);

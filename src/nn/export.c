@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <string.h>
 
+#include "nn/layer_norm.h"
 #include "nn/preprocessing.h"
 #include "nn/saved.h"
 #include "ops/elementwise/activation.h"
@@ -119,6 +120,17 @@ static const char dense_function[] =
     "        y[j] = bias ? sum + bias[j] : sum;\n"
     "    }\n}\n";
 
+static const char norm_function[] =
+    "\nstatic inline void $_norm(float *x, long width, float epsilon, const float *weight,\n"
+    "    const float *bias)\n{\n"
+    "    float mean = 0, variance = 0;\n"
+    "    for (long i = 0; i < width; i++)\n"
+    "        mean += x[i] / (float)width;\n"
+    "    for (long i = 0; i < width; i++)\n"
+    "        variance += (x[i] - mean) * (x[i] - mean) / (float)width;\n"
+    "    for (long i = 0; i < width; i++)\n"
+    "        x[i] = (x[i] - mean) / sqrtf(variance + epsilon) * weight[i] + bias[i];\n}\n";
+
 static const char encode_row[] =
     "    for (long i = 0, n = 0; i < @_INPUTS; i++) {\n"
     "        if (!$_inputs[i].categories)\n"
@@ -165,6 +177,10 @@ static char put_layers(const header *h)
                 "        float x = %c[i];\n        %c[i] = %s;\n    }\n",
                 width, wni_activation_name(layer->activation), in, in,
                 formula_of(layer->activation));
+            break;
+        case WNI_LAYER_NORM:
+            put(h, "    $_norm(%c, %" PRId64 ", %sf, $_weight%d, $_bias%d);\n", in, width,
+                wni_show_float(WNI_NORM_EPSILON).text, i, i);
             break;
         case WNI_DROPOUT: break;
         }
@@ -236,18 +252,20 @@ static void put_header(header *h, const wni_array *parameter)
     else if (p->targets.count)
         put_columns(h, &p->targets, "output");
     h->widths[0] = h->model->inputs;
+    bool norms = false;
     for (int i = 0, side = 0; i < h->model->layer_count; i++) {
         const wni_layer *layer = &h->model->layers[i];
         if (layer->weight)
             put_parameter(h, parameter++, "weight", i);
         if (layer->bias)
             put_parameter(h, parameter++, "bias", i);
+        norms |= layer->kind == WNI_LAYER_NORM;
         if (layer->kind == WNI_DENSE && layer->weight) {
             side = !side;
             h->widths[side] = wni_max(h->widths[side], layer->weight->shape.dims[0]);
         }
     }
-    put(h, "%s", dense_function);
+    put(h, "%s%s", dense_function, norms ? norm_function : "");
     put_predict(h, input_type);
     put(h,
         "\n/* The constants, without the code; and the buffers that $_predict has on the stack. "

@@ -18,6 +18,7 @@ wn_tensor *wni_run_layers(const wn_model *model, const wn_tensor *x, bool traini
             break;
         }
         case WNI_ACTIVATION: y = wn_activate(y, layer->activation); break;
+        case WNI_LAYER_NORM: y = wn_layer_norm(y, layer->weight, layer->bias); break;
         case WNI_DROPOUT: y = training ? wn_dropout(y, layer->rate) : y; break;
         }
         if (y != before)

@@ -1,5 +1,6 @@
 /* Reading a model's file, or PyTorch's. */
 #include <ctype.h>
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -29,6 +30,14 @@ static wni_name name_at(const wni_saved *saved, long place, const char *role)
     return name;
 }
 
+/* Jansson fails alike on bad text and when memory runs out, so errno must tell them apart. */
+static void blame_description(wn_context *ctx, const char *path)
+{
+    if (errno == ENOMEM)
+        wni_fail(ctx, WN_ERROR_MEMORY, "out of host memory to read %s", path);
+    wni_fail(ctx, WN_ERROR_FORMAT, "%s: the model's description is damaged", path);
+}
+
 bool wni_saved_open(wn_context *ctx, wni_saved *saved, const char *path)
 {
     *saved = (wni_saved){0};
@@ -47,10 +56,11 @@ bool wni_saved_open(wn_context *ctx, wni_saved *saved, const char *path)
         snprintf(saved->prefix, sizeof saved->prefix, "%.*s", (int)length, name);
         return true;
     }
+    errno = 0;
     saved->description = json_loads(text, 0, NULL);
     long long version = json_integer_value(json_object_get(saved->description, "version"));
     if (version < 1)
-        wni_fail(ctx, WN_ERROR_FORMAT, "%s: the model's description is damaged", path);
+        blame_description(ctx, path);
     else if (version > WNI_FILE_VERSION)
         wni_fail(ctx, WN_ERROR_FORMAT,
                  "%s is of format version %lld, and warpnet " WN_VERSION
@@ -108,6 +118,14 @@ static bool is_parameter(const wn_model *model, const wni_saved *saved, const ch
            (layer->bias && strcmp(name, name_at(saved, place, "bias").text) == 0);
 }
 
+static void append_layer_norm(wn_model *model, const wni_saved *saved)
+{
+    wni_layer layer = {.kind = WNI_LAYER_NORM};
+    layer.weight = next_parameter(model, saved, "weight", WN_SHAPE(model->outputs));
+    layer.bias = next_parameter(model, saved, "bias", WN_SHAPE(model->outputs));
+    wni_append(model, layer);
+}
+
 /* An array that no layer took would have been part of the computation. */
 static void expect_no_other_arrays(const wn_model *model, const wni_saved *saved)
 {
@@ -159,6 +177,10 @@ static bool append_described(wn_model *model, const wni_saved *saved, json_t *la
         append_dense(model, saved, outputs, bias);
         return true;
     }
+    if (strcmp(kind, "layer_norm") == 0) {
+        append_layer_norm(model, saved);
+        return true;
+    }
     if (strcmp(kind, "dropout") == 0)
         return !json_unpack(layer, "{sF}", "rate", &rate) && !wn_append_dropout(model, (float)rate);
     for (wn_activation a = WN_IDENTITY; wni_activation_name(a); a++)
@@ -173,15 +195,18 @@ static wn_model *build_described(wn_context *ctx, const wni_saved *saved)
     json_t *layers = NULL;
     json_unpack(saved->description, "{sI so}", "inputs", &inputs, "layers", &layers);
     if (inputs < 1 || !json_is_array(layers))
-        wni_fail(ctx, WN_ERROR_FORMAT, "%s: the model's description is damaged",
-                 saved->archive.path);
+        blame_description(ctx, saved->archive.path);
     expect_few_layers(ctx, saved, (int64_t)json_array_size(layers) - 1);
     wn_model *model = wn_sequential(ctx, inputs);
-    for (size_t i = 0; model && i < json_array_size(layers) && !ctx->status; i++)
-        if (!append_described(model, saved, json_array_get(layers, i)))
-            wni_fail(ctx, WN_ERROR_FORMAT,
-                     "%s: layer %zu is damaged, or of a kind that needs a newer warpnet",
-                     saved->archive.path, i);
+    for (size_t i = 0; model && i < json_array_size(layers) && !ctx->status; i++) {
+        if (append_described(model, saved, json_array_get(layers, i)))
+            continue;
+        if (errno == ENOMEM)
+            blame_description(ctx, saved->archive.path);
+        wni_fail(ctx, WN_ERROR_FORMAT,
+                 "%s: layer %zu is damaged, or of a kind that needs a newer warpnet",
+                 saved->archive.path, i);
+    }
     return model;
 }
 

@@ -84,6 +84,27 @@ wni_loss_rule wni_loss_rule_of(const wn_loss_options *options)
                            wni_read(options->class_weights)};
 }
 
+static bool counts_accuracy(wn_loss_kind kind)
+{
+    return kind == WN_CROSS_ENTROPY || kind == WN_BINARY_CROSS_ENTROPY;
+}
+
+static wn_tensor *call_user(const wn_tensor *outputs, const wn_tensor *targets,
+                            const wn_loss_options *options)
+{
+    wn_context *ctx = outputs->object.ctx;
+    wni_visit visit = wni_visit_begin(ctx);
+    wn_tensor *value = options->function(outputs, targets, options->user);
+    wni_visit_end(ctx, visit);
+    if (!value)
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "the loss function returned NULL");
+    else if (wni_accept(ctx, value, &wni_tensor_kind) &&
+             wni_expect_dtype(value, WN_FLOAT32, "the loss") && value->count != 1)
+        wni_fail(ctx, WN_ERROR_SHAPE, "the loss function returned shape %s; take its wn_mean",
+                 wni_show(&value->shape).text);
+    return wn_reshape(value, WN_SCALAR);
+}
+
 wn_tensor *wni_loss(const wn_tensor *outputs, const wn_tensor *targets,
                     const wn_loss_options *options, wni_block *tally, int64_t first_row)
 {
@@ -91,19 +112,30 @@ wn_tensor *wni_loss(const wn_tensor *outputs, const wn_tensor *targets,
         return NULL;
     wn_context *ctx = outputs->object.ctx;
     wni_begin(ctx);
-    bool taped = wni_is_taped(outputs) || wni_is_taped(targets);
+    int64_t rows = options->kind == WN_CROSS_ENTROPY ? targets->count : outputs->count;
+    double weight = (double)rows;
+    /* For a user's loss the kernel still checks, counts what is right, and keeps the tally. */
+    wn_tensor *given = options->function ? call_user(outputs, targets, options) : NULL;
+    if (ctx->status)
+        return wni_end(ctx, NULL);
+    if (given && !counts_accuracy(options->kind)) {
+        outputs = targets = given;
+        rows = 1;
+    }
+    bool taped = !given && (wni_is_taped(outputs) || wni_is_taped(targets));
     wn_tensor *slopes = taped ? wni_empty(ctx, outputs->shape, WN_FLOAT32) : NULL;
     wn_tensor *results = wni_empty(ctx, WN_SHAPE(2), WN_FLOAT32);
     wni_block *parts = wni_block_new(ctx, WNI_LOSS_PARTS * sizeof(wni_tally));
-    int64_t rows = options->kind == WN_CROSS_ENTROPY ? targets->count : outputs->count;
     /* With class weights the mean's gain is known only once all rows are summed. */
-    float slope_gain = options->class_weights ? 1 : (float)wni_mean_gain((double)rows);
+    float slope_gain = options->class_weights ? 1 : (float)wni_mean_gain(weight);
     wni_launch(ctx, &loss_kernel,
                &(wni_loss_args){wni_loss_rule_of(options), wni_read(outputs), wni_read(targets),
                                 rows, outputs->count / rows, first_row, slope_gain,
                                 wni_write(slopes), wni_write(results), wni_block_write(parts),
-                                wni_block_write(tally)});
+                                wni_block_write(tally), wni_read(given), weight});
     wni_block_release(parts);
+    if (given)
+        return wni_end(ctx, given);
     wn_tensor *gain = options->class_weights ? wni_view(results, WN_SCALAR, 1) : NULL;
     return wni_end(ctx, wni_note(wni_view(results, WN_SCALAR, 0), loss_rule,
                                  WNI_LIST(outputs, targets, slopes, gain), &options->kind,
@@ -136,7 +168,7 @@ static void check_numbers(const wn_loss_options *o, const wn_shape *outputs,
     wn_context *ctx = targets->object.ctx;
     if (!wni_expect_dtype(targets, WN_FLOAT32, "the targets of this loss"))
         return;
-    if (!wni_same_shape(outputs, &targets->shape))
+    if ((!o->function || counts_accuracy(o->kind)) && !wni_same_shape(outputs, &targets->shape))
         wni_fail(ctx, WN_ERROR_SHAPE,
                  "outputs %s and targets %s differ in shape, and a loss does not broadcast",
                  wni_show(outputs).text, wni_show(&targets->shape).text);
@@ -153,6 +185,9 @@ bool wni_settle_loss(wn_loss_options *options, const wn_shape *outputs, const wn
     if (options->kind == WN_DEFAULT_LOSS)
         options->kind = targets->dtype == WN_FLOAT32 ? WN_MSE : WN_CROSS_ENTROPY;
     options->delta = options->delta != 0 ? options->delta : 1;
+    if (options->function && (options->label_smoothing != 0 || options->class_weights))
+        wni_fail(ctx, WN_ERROR_ARGUMENT,
+                 "label_smoothing and class_weights do not apply to a function of your own");
     if (options->kind == WN_CROSS_ENTROPY)
         check_classes(options, outputs, targets);
     else if ((unsigned)options->kind <= WN_BINARY_CROSS_ENTROPY)

@@ -92,14 +92,20 @@ typedef struct {
     int64_t rows, width;
     int64_t first_row; /* for messages */
     float slope_gain;
-    float *slopes;    /* or NULL */
-    float *results;   /* the loss, then the gain of its mean */
-    wni_tally *parts; /* scratch: WNI_LOSS_PARTS of them */
-    wni_tally *tally; /* added to, or NULL */
+    float *slopes;      /* or NULL */
+    float *results;     /* the loss, then the gain of its mean */
+    wni_tally *parts;   /* scratch: WNI_LOSS_PARTS of them */
+    wni_tally *tally;   /* added to, or NULL */
+    const float *given; /* or NULL: the mean of a user's loss, which replaces the rule's */
+    double given_weight;
 } wni_loss_args;
 
 WNI_FORMULA void wni_loss_finish(const wni_loss_args *a, wni_tally total, wni_state *state)
 {
+    if (a->given) {
+        total.loss = *a->given * a->given_weight;
+        total.weight = a->given_weight;
+    }
     double gain = wni_mean_gain(total.weight);
     a->results[0] = (float)(total.loss * gain);
     a->results[1] = (float)gain;

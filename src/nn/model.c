@@ -7,6 +7,7 @@
 #include "nn/model.h"
 #include "nn/preprocessing.h"
 #include "ops/elementwise/activation.h"
+#include "tensor/tape.h"
 
 static void destroy(void *object)
 {
@@ -15,6 +16,7 @@ static void destroy(void *object)
         wni_drop(model->parameters[i]);
     free(model->parameters);
     free(model->layers);
+    free(model->history);
     wni_preprocessing_release(model->preprocessing);
 }
 
@@ -106,6 +108,19 @@ wn_status wn_append_dropout(wn_model *model, float rate)
     return wni_append(model, (wni_layer){.kind = WNI_DROPOUT, .rate = rate});
 }
 
+wn_status wn_append_layer_norm(wn_model *model)
+{
+    wn_context *ctx = wni_enter(__func__, model, &wni_model_kind);
+    if (!ctx)
+        return wni_refusal(model);
+    wni_begin(ctx);
+    wn_tensor *weight = wn_ones(ctx, WN_SHAPE(model->outputs));
+    wn_tensor *bias = wn_zeros(ctx, WN_SHAPE(model->outputs));
+    wni_append(model, (wni_layer){.kind = WNI_LAYER_NORM, .weight = weight, .bias = bias});
+    wni_end(ctx, NULL);
+    return ctx->status;
+}
+
 wn_model *wn_mlp(wn_context *ctx, wn_shape widths, wn_activation activation)
 {
     if (!wni_ready(ctx, __func__) || !is_activation(ctx, activation))
@@ -132,6 +147,28 @@ wn_tensors wn_parameters(const wn_model *model)
     return (wn_tensors){model->parameter_count, model->parameters};
 }
 
+wn_tensors wn_layer_parameters(const wn_model *model, int layer)
+{
+    wn_context *ctx = wni_enter(__func__, model, &wni_model_kind);
+    if (!ctx)
+        return (wn_tensors){0, NULL};
+    if (layer < -model->layer_count || layer >= model->layer_count) {
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "there is no layer %d; the model has %d, counted from 0",
+                 layer, model->layer_count);
+        return (wn_tensors){0, NULL};
+    }
+    int first = 0, count = 0;
+    for (int i = 0; i <= (layer < 0 ? layer + model->layer_count : layer); i++) {
+        first += count;
+        count = (model->layers[i].weight != NULL) + (model->layers[i].bias != NULL);
+    }
+    if (!count)
+        wni_fail(ctx, WN_ERROR_ARGUMENT,
+                 "layer %d has no parameters; activations count as layers, as wn_print_model shows",
+                 layer);
+    return (wn_tensors){count, count ? model->parameters + first : NULL};
+}
+
 wn_status wn_set_training(wn_model *model, bool training)
 {
     if (!wni_enter(__func__, model, &wni_model_kind))
@@ -156,6 +193,8 @@ wn_model *wn_copy_model(const wn_model *model)
         layer.bias = wn_copy(wn_detach(layer.bias));
         wni_append(copy, layer);
     }
+    for (int i = 0; copy && i < copy->parameter_count; i++)
+        copy->parameters[i]->node->frozen = model->parameters[i]->node->frozen;
     return wni_end(ctx, copy);
 }
 

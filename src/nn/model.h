@@ -4,7 +4,7 @@
 
 #include "tensor/tensor.h"
 
-typedef enum { WNI_DENSE, WNI_ACTIVATION, WNI_DROPOUT } wni_layer_kind;
+typedef enum { WNI_DENSE, WNI_ACTIVATION, WNI_DROPOUT, WNI_LAYER_NORM } wni_layer_kind;
 
 typedef struct {
     wni_layer_kind kind;
@@ -20,6 +20,8 @@ struct wn_model {
     wn_tensor **parameters; /* the layers' own handles, in order */
     int layer_count, parameter_count;
     bool training;
+    wn_epoch *history; /* of the latest wn_fit */
+    int64_t history_count;
     struct wni_preprocessing *preprocessing; /* or NULL */
 };
 

@@ -39,6 +39,7 @@ static json_t *layer_to_json(const wni_layer *layer)
         return json_pack("{ss sI sb}", "kind", "dense", "outputs",
                          (json_int_t)layer->weight->shape.dims[0], "bias", layer->bias != NULL);
     case WNI_ACTIVATION: return json_pack("{ss}", "kind", wni_activation_name(layer->activation));
+    case WNI_LAYER_NORM: return json_pack("{ss}", "kind", "layer_norm");
     case WNI_DROPOUT: return json_pack("{ss sf}", "kind", "dropout", "rate", (double)layer->rate);
     }
     return NULL;
@@ -64,7 +65,7 @@ void wni_write_model(const wn_model *model, const wni_parcel *parcel, json_t *tr
         json_pack("{si sI so so* sO*}", "version", WNI_FILE_VERSION, "inputs",
                   (json_int_t)model->inputs, "layers", wni_layers_to_json(model), "preprocessing",
                   p ? wni_preprocessing_to_json(ctx, p) : NULL, "training", training);
-    char *text = json_dumps(description, JSON_COMPACT);
+    char *text = wni_json_text(description);
     json_t *metadata = json_pack("{ss ss}", "format", "pt", "warpnet", text);
     if (!metadata)
         wni_fail(ctx, WN_ERROR_MEMORY, "out of host memory for the model's description");

@@ -34,7 +34,8 @@ static void check_parameters(wn_context *ctx, wn_tensors parameters)
                 wni_fail(ctx, WN_ERROR_ARGUMENT, "parameters %d and %d are the same tensor", j, i);
 }
 
-static wn_optimizer *create(wn_context *ctx, wn_tensors parameters, wni_update_rule rule, float lr)
+static wn_optimizer *create(wn_context *ctx, wn_tensors parameters, wni_update_rule rule, float lr,
+                            float clip_norm)
 {
     if (!(lr > 0 && lr <= FLT_MAX))
         wni_fail(ctx, WN_ERROR_ARGUMENT, "lr is %g; set the learning rate to a number above 0", lr);
@@ -42,6 +43,7 @@ static wn_optimizer *create(wn_context *ctx, wn_tensors parameters, wni_update_r
     expect_below(ctx, "beta2", rule.beta2, 1);
     expect_below(ctx, "epsilon", rule.epsilon, INFINITY);
     expect_below(ctx, "weight_decay", rule.weight_decay, INFINITY);
+    expect_below(ctx, "clip_norm", clip_norm, INFINITY);
     if (rule.nesterov && rule.beta1 == 0)
         wni_fail(ctx, WN_ERROR_ARGUMENT, "nesterov needs a momentum above 0");
     if (ctx->is_recording)
@@ -54,6 +56,7 @@ static wn_optimizer *create(wn_context *ctx, wn_tensors parameters, wni_update_r
     wn_optimizer *optimizer = wni_object_new(ctx, &wni_optimizer_kind);
     if (optimizer) {
         optimizer->rule = rule;
+        optimizer->clip_norm = clip_norm;
         optimizer->clock = wni_block_new(ctx, sizeof(wni_clock));
         wni_set_bytes(ctx, wni_block_write(optimizer->clock), 0, sizeof(wni_clock));
         wn_set_lr(optimizer, lr);
@@ -74,7 +77,7 @@ wn_optimizer *wn_sgd(wn_tensors parameters, const wn_sgd_options *options)
     wn_sgd_options o = options ? *options : (wn_sgd_options){0};
     wni_update_rule rule = {
         .nesterov = o.nesterov, .beta1 = o.momentum, .weight_decay = o.weight_decay};
-    return ctx ? create(ctx, parameters, rule, o.lr) : NULL;
+    return ctx ? create(ctx, parameters, rule, o.lr, o.clip_norm) : NULL;
 }
 
 wn_optimizer *wn_adamw(wn_tensors parameters, const wn_adamw_options *options)
@@ -86,5 +89,5 @@ wn_optimizer *wn_adamw(wn_tensors parameters, const wn_adamw_options *options)
                             .beta2 = o.beta2 != 0 ? o.beta2 : 0.999f,
                             .epsilon = o.epsilon != 0 ? o.epsilon : 1e-8f,
                             .weight_decay = o.weight_decay};
-    return ctx ? create(ctx, parameters, rule, o.lr) : NULL;
+    return ctx ? create(ctx, parameters, rule, o.lr, o.clip_norm) : NULL;
 }

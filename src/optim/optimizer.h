@@ -13,6 +13,7 @@ typedef struct {
 struct wn_optimizer {
     wni_object object;
     wni_update_rule rule;
+    float clip_norm;  /* 0 for none */
     wni_block *clock; /* one wni_clock */
     wni_tracked *tracked;
     int count;

@@ -43,20 +43,20 @@ wn_status wn_set_lr(wn_optimizer *optimizer, float lr)
     return ctx->status;
 }
 
-enum { PIECE = 2048 };
+enum { PIECE = WNI_UPDATE_PIECE, PIECES_FOR_THREADS = 32 };
 
 /* The loop is written out for each kind of rule, since one that branches is not vectorised. */
-WNI_VECTORIZED static void update_piece(wni_update_rule rule, wni_pace pace,
+WNI_VECTORIZED static void update_piece(wni_update_rule rule, wni_pace pace, float gain,
                                         const wni_update_item *item, int64_t start, int64_t count)
 {
-    float unkept[2][PIECE];
+    float unkept[PIECE];
     float *weights = item->weights + start, *grads = item->grads + start;
     float *first = item->moments[0] ? item->moments[0] + start
-                                    : memset(unkept[0], 0, (size_t)count * sizeof(float));
-    float *second = item->moments[1] ? item->moments[1] + start : unkept[1];
+                                    : memset(unkept, 0, (size_t)count * sizeof(float));
+    float *second = item->moments[1] ? item->moments[1] + start : first; /* then it is not used */
 #define UPDATE_ALL                                                                                 \
     _Pragma("omp simd") for (int64_t i = 0; i < count; i++) weights[i] =                           \
-        wni_update(&rule, pace, weights[i], grads[i], &first[i], &second[i])
+        wni_update(&rule, pace, weights[i], gain * grads[i], &first[i], &second[i])
     /* NOLINTBEGIN(bugprone-branch-clone) */
     if (rule.adamw) {
         UPDATE_ALL;
@@ -72,36 +72,57 @@ WNI_VECTORIZED static void update_piece(wni_update_rule rule, wni_pace pace,
 static void update_cpu(const void *arguments, const wni_machine *machine)
 {
     const wni_update_args *a = arguments;
-    int64_t total = 0;
-    for (int i = 0; i < a->item_count; i++)
-        total += a->items[i].count;
-#pragma omp parallel num_threads(machine->threads) if (total > 32768)
-    for (int i = 0; i < a->item_count; i++) {
-        const wni_update_item *item = &a->items[i];
-#pragma omp for schedule(static) nowait
-        for (int64_t start = 0; start < item->count; start += PIECE) {
-            int64_t count = wni_min(PIECE, item->count - start);
-            if (!machine->state->halted)
-                update_piece(a->rule, a->clock->pace, item, start, count);
-            memset(item->grads + start, 0, (size_t)count * sizeof(float));
-        }
+    int64_t pieces = wni_update_pieces(a);
+    float gain = wni_clip_gain(a);
+#pragma omp parallel for num_threads(machine->threads) if (pieces > PIECES_FOR_THREADS)
+    for (int64_t piece = 0; piece < pieces; piece++) {
+        int64_t start;
+        const wni_update_item *item = wni_find_piece(a, piece, &start);
+        int64_t count = wni_min(PIECE, item->count - start);
+        if (!machine->state->halted)
+            update_piece(a->rule, a->clock->pace, gain, item, start, count);
+        memset(item->grads + start, 0, (size_t)count * sizeof(float));
+    }
+}
+
+static void squares_cpu(const void *arguments, const wni_machine *machine)
+{
+    const wni_update_args *a = arguments;
+    int64_t pieces = wni_update_pieces(a);
+    (void)machine;
+#pragma omp parallel for num_threads(machine->threads) if (pieces > PIECES_FOR_THREADS)
+    for (int64_t piece = 0; piece < pieces; piece++) {
+        int64_t start;
+        const wni_update_item *item = wni_find_piece(a, piece, &start);
+        int64_t end = wni_min(start + PIECE, item->count);
+        float sum = 0;
+#pragma omp simd reduction(+ : sum)
+        for (int64_t i = start; i < end; i++)
+            sum += item->grads[i] * item->grads[i];
+        a->squares[piece] = sum;
     }
 }
 
 static const wni_kernel update_kernel = {"optimizer_update", sizeof(wni_update_args), update_cpu,
                                          WNI_CUDA(wni_update_cuda)};
+static const wni_kernel squares_kernel = {"gradient_squares", sizeof(wni_update_args), squares_cpu,
+                                          WNI_CUDA(wni_squares_cuda)};
 
-wn_status wn_step(wn_optimizer *optimizer)
+static bool is_live(const wni_tracked *tracked)
 {
-    wn_context *ctx = wni_enter(__func__, optimizer, &wni_optimizer_kind);
-    if (!ctx)
-        return wni_refusal(optimizer);
-    tell_clock(optimizer, WNI_CLOCK_TICK, (wni_clock){0});
+    return !tracked->parameter->node->frozen && tracked->parameter->count;
+}
+
+/* Launches either kernel over all parameters that are not frozen. */
+static void sweep(wn_optimizer *optimizer, const wni_kernel *kernel, wn_tensor *squares)
+{
     wni_update_args arguments = {.rule = optimizer->rule,
-                                 .clock = wni_block_read(optimizer->clock)};
+                                 .clock = wni_block_read(optimizer->clock),
+                                 .clip_norm = optimizer->clip_norm,
+                                 .squares = wni_write(squares)};
     for (int i = 0; i < optimizer->count; i++) {
         wni_tracked *t = &optimizer->tracked[i];
-        if (!t->parameter->node->frozen && t->parameter->count)
+        if (is_live(t))
             arguments.items[arguments.item_count++] =
                 (wni_update_item){wni_write(t->parameter),
                                   wni_write(t->parameter->node->grad),
@@ -109,9 +130,34 @@ wn_status wn_step(wn_optimizer *optimizer)
                                   t->parameter->count};
         bool last = i == optimizer->count - 1;
         if (arguments.item_count == WNI_UPDATES_A_LAUNCH || (last && arguments.item_count)) {
-            wni_launch(ctx, &update_kernel, &arguments);
+            wni_launch(optimizer->object.ctx, kernel, &arguments);
+            if (kernel == &squares_kernel)
+                arguments.squares += wni_update_pieces(&arguments);
             arguments.item_count = 0;
         }
     }
+}
+
+static wn_tensor *squared_norm(wn_optimizer *optimizer)
+{
+    int64_t pieces = 0;
+    for (wni_tracked *t = optimizer->tracked; t < optimizer->tracked + optimizer->count; t++)
+        pieces += is_live(t) ? wni_ceil_div(t->parameter->count, PIECE) : 0;
+    wn_tensor *squares = wni_empty(optimizer->object.ctx, WN_SHAPE(pieces), WN_FLOAT32);
+    if (squares)
+        sweep(optimizer, &squares_kernel, squares);
+    return wn_sum(squares, WN_ALL);
+}
+
+wn_status wn_step(wn_optimizer *optimizer)
+{
+    wn_context *ctx = wni_enter(__func__, optimizer, &wni_optimizer_kind);
+    if (!ctx)
+        return wni_refusal(optimizer);
+    wni_begin(ctx);
+    wn_tensor *squares = optimizer->clip_norm > 0 ? squared_norm(optimizer) : NULL;
+    tell_clock(optimizer, WNI_CLOCK_TICK, (wni_clock){0});
+    sweep(optimizer, &update_kernel, squares);
+    wni_end(ctx, NULL);
     return ctx->status;
 }

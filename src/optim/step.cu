@@ -3,7 +3,7 @@
 #include "optim/update.h"
 #include "runtime/kernel.cuh"
 
-constexpr int THREADS = 256, EACH = 4, PIECE = THREADS * EACH;
+constexpr int THREADS = 256, EACH = WNI_UPDATE_PIECE / THREADS;
 
 static __global__ void act_on_clock(wni_clock_args a, const wni_state *state)
 {
@@ -16,16 +16,43 @@ WNI_LAUNCHER(wni_clock_cuda)
     act_on_clock<<<1, 1, 0, stream_of(machine)>>>(a, machine->state);
 }
 
+static __global__ void sum_squares(const __grid_constant__ wni_update_args a)
+{
+    __shared__ float of_warp[THREADS / WARP];
+    int64_t start;
+    const wni_update_item *item = wni_find_piece(&a, blockIdx.x, &start);
+    float sum = 0;
+#pragma unroll
+    for (int e = 0; e < EACH; e++) {
+        int64_t i = start + threadIdx.x + e * THREADS;
+        sum += i < item->count ? item->grads[i] * item->grads[i] : 0;
+    }
+    for (int apart = 1; apart < WARP; apart *= 2)
+        sum += __shfl_xor_sync(ALL_LANES, sum, apart);
+    if (threadIdx.x % WARP == 0)
+        of_warp[threadIdx.x / WARP] = sum;
+    __syncthreads();
+    if (threadIdx.x > 0)
+        return;
+    for (int warp = 1; warp < THREADS / WARP; warp++)
+        sum += of_warp[warp];
+    a.squares[blockIdx.x] = sum;
+}
+
+WNI_LAUNCHER(wni_squares_cuda)
+{
+    auto &a = *static_cast<const wni_update_args *>(arguments);
+    sum_squares<<<blocks_for(wni_update_pieces(&a), 1), THREADS, 0, stream_of(machine)>>>(a);
+}
+
 static __global__ void update(const __grid_constant__ wni_update_args a, const wni_state *state)
 {
-    int64_t piece = blockIdx.x;
-    const wni_update_item *item = a.items;
-    for (; piece >= wni_ceil_div(item->count, PIECE); item++)
-        piece -= wni_ceil_div(item->count, PIECE);
-
+    int64_t start;
+    const wni_update_item *item = wni_find_piece(&a, blockIdx.x, &start);
+    start += threadIdx.x;
     bool halted = state->halted;
     wni_pace pace = a.clock->pace;
-    int64_t start = piece * PIECE + threadIdx.x;
+    float gain = wni_clip_gain(&a);
     float weight[EACH] = {}, grad[EACH] = {}, moment[EACH][2] = {};
 #pragma unroll
     for (int e = 0; e < EACH; e++) {
@@ -46,7 +73,7 @@ static __global__ void update(const __grid_constant__ wni_update_args a, const w
         if (i >= item->count || halted)
             continue;
         item->weights[i] =
-            wni_update(&a.rule, pace, weight[e], grad[e], &moment[e][0], &moment[e][1]);
+            wni_update(&a.rule, pace, weight[e], gain * grad[e], &moment[e][0], &moment[e][1]);
         for (int m = 0; m < 2; m++)
             if (item->moments[m])
                 item->moments[m][i] = moment[e][m];
@@ -56,8 +83,6 @@ static __global__ void update(const __grid_constant__ wni_update_args a, const w
 WNI_LAUNCHER(wni_update_cuda)
 {
     auto &a = *static_cast<const wni_update_args *>(arguments);
-    int64_t pieces = 0;
-    for (int i = 0; i < a.item_count; i++)
-        pieces += wni_ceil_div(a.items[i].count, PIECE);
-    update<<<blocks_for(pieces, 1), THREADS, 0, stream_of(machine)>>>(a, machine->state);
+    update<<<blocks_for(wni_update_pieces(&a), 1), THREADS, 0, stream_of(machine)>>>(
+        a, machine->state);
 }

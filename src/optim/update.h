@@ -95,20 +95,47 @@ WNI_FORMULA float wni_update(const wni_update_rule *rule, wni_pace pace, float w
 
 /* ---- The kernels ---- */
 
-enum { WNI_UPDATES_A_LAUNCH = 32 };
+enum { WNI_UPDATES_A_LAUNCH = 32, WNI_UPDATE_PIECE = 1024 };
 
 typedef struct {
     float *weights, *grads, *moments[2];
     int64_t count;
 } wni_update_item;
 
-/* Updates each item at the clock's pace, unless the device has halted, and clears its gradients. */
+/* One kernel updates each item at the clock's pace, unless the device has halted, and clears its
+ * gradients. For clipping, another first sums the squares of each piece of the gradients. */
 typedef struct {
     wni_update_rule rule;
     const wni_clock *clock;
+    float clip_norm;
+    float *squares; /* or NULL: those sums, in order; for the update, their total */
     int item_count;
     wni_update_item items[WNI_UPDATES_A_LAUNCH];
 } wni_update_args;
+
+WNI_FORMULA float wni_clip_gain(const wni_update_args *a)
+{
+    return a->squares ? fminf(1, a->clip_norm / (sqrtf(*a->squares) + 1e-6f)) : 1;
+}
+
+WNI_FORMULA int64_t wni_update_pieces(const wni_update_args *a)
+{
+    int64_t pieces = 0;
+    for (int i = 0; i < a->item_count; i++)
+        pieces += wni_ceil_div(a->items[i].count, WNI_UPDATE_PIECE);
+    return pieces;
+}
+
+/* The item that a piece lies in, and the piece's first element there. */
+WNI_FORMULA const wni_update_item *wni_find_piece(const wni_update_args *a, int64_t piece,
+                                                  int64_t *start)
+{
+    const wni_update_item *item = a->items;
+    for (; piece >= wni_ceil_div(item->count, WNI_UPDATE_PIECE); item++)
+        piece -= wni_ceil_div(item->count, WNI_UPDATE_PIECE);
+    *start = piece * WNI_UPDATE_PIECE;
+    return item;
+}
 
 typedef enum { WNI_CLOCK_TICK, WNI_CLOCK_SET_LR, WNI_CLOCK_START_RUN } wni_clock_action;
 
@@ -132,6 +159,7 @@ WNI_FORMULA void wni_clock_act(const wni_clock_args *a, const wni_state *state)
 }
 
 WNI_LAUNCHER(wni_clock_cuda);
+WNI_LAUNCHER(wni_squares_cuda);
 WNI_LAUNCHER(wni_update_cuda);
 
 #endif

@@ -19,6 +19,8 @@ typedef struct {
     /* Leaves *data NULL, and succeeds, when memory has run out. */
     const char *(*allocate)(wni_device *device, size_t bytes, void **data);
     void (*release)(wni_device *device, void *data);
+    /* Optional: fails for the caller's memory if kernels cannot reach it. */
+    const char *(*inspect)(wni_device *device, const void *data);
     /* The caller may reuse `from` as soon as this returns. */
     const char *(*upload)(wni_device *device, void *to, const void *from, size_t bytes);
     /* `to` is filled by the next wait at the latest. */

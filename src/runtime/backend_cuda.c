@@ -12,6 +12,7 @@ typedef struct {
     wni_device device;
     int index;
     uint64_t seed;
+    bool borrows_stream;
     pthread_t starter;
     bool starting;
     cudaError_t started;
@@ -34,10 +35,11 @@ static const char *cause(cudaError_t error)
 static cudaError_t create(cuda_device *gpu)
 {
     wni_machine *machine = &gpu->device.machine;
-    cudaStream_t stream = NULL;
+    cudaStream_t stream = machine->stream;
     void *report = NULL, *state = NULL;
     cudaError_t error = cudaSetDevice(gpu->index);
-    error = error ? error : cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
+    if (!error && !gpu->borrows_stream)
+        error = cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
     error = error ? error : cudaStreamCreateWithFlags(&gpu->capture, cudaStreamNonBlocking);
     error = error ? error : cudaHostAlloc(&report, sizeof(wni_fault), cudaHostAllocMapped);
     error = error ? error : cudaMalloc(&state, sizeof(wni_state));
@@ -88,6 +90,20 @@ static void cuda_release(wni_device *device, void *data)
         cudaStreamSynchronize(device->machine.stream);
         cudaFree(data);
     }
+}
+
+static const char *cuda_inspect(wni_device *device, const void *data)
+{
+    struct cudaPointerAttributes memory;
+    cudaError_t error = use(device);
+    error = error ? error : cudaPointerGetAttributes(&memory, data);
+    if (error)
+        return cause(error);
+    if (memory.type == cudaMemoryTypeDevice && memory.device != ((cuda_device *)device)->index)
+        return "the memory is another GPU's";
+    return memory.type == cudaMemoryTypeUnregistered
+               ? "the memory is the host's; wn_tensor_from copies it"
+               : NULL;
 }
 
 static const char *cuda_upload(wni_device *device, void *to, const void *from, size_t bytes)
@@ -172,10 +188,10 @@ static void cuda_close(wni_device *device)
 {
     cuda_device *gpu = (cuda_device *)device;
     use(device);
-    if (device->machine.stream) {
+    if (device->machine.stream || gpu->borrows_stream)
         cudaStreamSynchronize(device->machine.stream);
+    if (device->machine.stream && !gpu->borrows_stream)
         cudaStreamDestroy(device->machine.stream);
-    }
     if (gpu->capture)
         cudaStreamDestroy(gpu->capture);
     cudaFree(device->machine.state);
@@ -185,9 +201,9 @@ static void cuda_close(wni_device *device)
     free(gpu);
 }
 
-static const wni_backend cuda_backend = {cuda_allocate, cuda_release, cuda_upload,  cuda_download,
-                                         cuda_wait,     cuda_launch,  cuda_compile, cuda_replay,
-                                         cuda_discard,  cuda_close};
+static const wni_backend cuda_backend = {cuda_allocate, cuda_release, cuda_inspect, cuda_upload,
+                                         cuda_download, cuda_wait,    cuda_launch,  cuda_compile,
+                                         cuda_replay,   cuda_discard, cuda_close};
 
 static bool find_gpu(int index, struct cudaDeviceProp *properties, char *why, size_t size)
 {
@@ -230,7 +246,10 @@ wni_device *wni_cuda_open(int index, const wn_open_options *options, char *why, 
                              strstr(WNI_ARCHITECTURES, "90a") && !options->portable;
     snprintf(device->id, sizeof device->id, "cuda:%d", index);
     snprintf(device->name, sizeof device->name, "%s", properties.name);
-    gpu->starting = pthread_create(&gpu->starter, NULL, start, gpu) == 0;
+    gpu->borrows_stream = options->use_stream;
+    device->machine.stream = options->use_stream ? options->stream : NULL;
+    /* A caller with a stream has started the GPU, and the stream may be this thread's alone. */
+    gpu->starting = !options->use_stream && pthread_create(&gpu->starter, NULL, start, gpu) == 0;
     if (!gpu->starting)
         start(gpu);
     return device;

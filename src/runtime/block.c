@@ -84,6 +84,19 @@ wni_block *wni_block_new(wn_context *ctx, size_t bytes)
     return block;
 }
 
+wni_block *wni_block_borrow(wn_context *ctx, void *data, size_t bytes)
+{
+    const wni_backend *backend = ctx->device->backend;
+    const char *failure = backend->inspect ? backend->inspect(ctx->device, data) : NULL;
+    if (failure)
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "%s: %s", ctx->device->id, failure);
+    wni_block *block = failure ? NULL : wni_calloc(ctx, 1, sizeof *block);
+    if (block)
+        *block =
+            (wni_block){.ctx = ctx, .data = data, .bytes = bytes, .holders = 1, .borrowed = true};
+    return block;
+}
+
 wni_block *wni_block_hold(wni_block *block)
 {
     block->holders++;
@@ -94,6 +107,10 @@ void wni_block_release(wni_block *block)
 {
     if (!block || --block->holders)
         return;
+    if (block->borrowed) {
+        free(block);
+        return;
+    }
     if (block->ctx->options.uncached) {
         destroy(block);
         return;

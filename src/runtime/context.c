@@ -52,7 +52,7 @@ static void open_device(wn_context *ctx, const char *device)
     }
     if (index >= 0 && (ctx->device = open_gpu(ctx, index)))
         return;
-    if (index >= 0 && !automatic)
+    if (index >= 0 && (!automatic || ctx->options.use_stream))
         wni_fail(ctx, WN_ERROR_DEVICE, "cannot use %s: %s", device, ctx->note);
     else if (!(ctx->device = wni_cpu_open(&ctx->options)))
         wni_fail(ctx, WN_ERROR_MEMORY, "out of host memory");
@@ -74,6 +74,8 @@ wn_context *wn_open(const wn_open_options *options)
     else if (ctx->options.precision != WN_FP32 && ctx->options.precision != WN_BF16)
         wni_fail(ctx, WN_ERROR_ARGUMENT, "precision is %d; give WN_FP32 or WN_BF16",
                  (int)ctx->options.precision);
+    else if (ctx->options.stream && !ctx->options.use_stream)
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "a stream is given, so set use_stream too");
     else
         open_device(ctx, ctx->options.device ? ctx->options.device : "auto");
     ctx->options.device = NULL; /* the caller's string may not last */

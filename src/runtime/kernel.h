@@ -7,6 +7,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "warpnet/extend.h"
+
 /* A formula is written once, and compiled into CPU code and kernels alike. */
 #ifdef __CUDACC__
 #define WNI_FORMULA static inline __host__ __device__
@@ -60,7 +62,7 @@ typedef struct {
 
 enum { WNI_MAILBOX_BYTES = 1 << 20 };
 
-typedef struct {
+typedef struct wn_machine {
     wni_state *state;
     int threads;         /* CPU: OpenMP threads to use */
     void *stream;        /* CUDA: where to launch */
@@ -69,12 +71,7 @@ typedef struct {
     bool hopper;         /* CUDA: compute capability 9.0, with sm_90a code, and not `portable` */
 } wni_machine;
 
-typedef struct {
-    const char *name;
-    size_t size; /* of the struct of arguments */
-    void (*cpu)(const void *arguments, const wni_machine *machine);
-    void (*cuda)(const void *arguments, const wni_machine *machine);
-} wni_kernel;
+typedef wn_kernel wni_kernel; /* the library's kernels and its users' are alike */
 
 /* Reports bad data from inside a kernel. The first report stands. */
 WNI_FORMULA void wni_raise(wni_state *state, wni_fault_kind kind, int64_t position, int64_t value,

@@ -25,6 +25,7 @@ struct wn_context {
 
     wni_object *newest; /* the objects that scopes own, in order of depth */
     int depth;
+    int floor, outside; /* in a callback: the depth of its scope, and that of the user's last */
     wni_slab *slabs;
     wni_slot *first_free, *last_free;
     int64_t free_slots;
@@ -36,6 +37,7 @@ struct wn_context {
 
     int no_grad;        /* open wn_no_grad_begin calls */
     uint64_t tape_time; /* nodes noted so far */
+    uint64_t freezes;   /* times that a tensor was frozen or thawed */
     wn_stats stats;
 };
 
@@ -97,6 +99,16 @@ wn_status wni_refusal(const void *object);
 void wni_begin(wn_context *ctx);
 void *wni_end(wn_context *ctx, void *result);
 
+/* Bracket a user's callback, inside a wni_begin, whose scope becomes the callback's. Its calls name
+ * themselves, and it can neither end the library's scopes nor leave its own open. */
+typedef struct {
+    const char *call;
+    int inner_calls, floor, outside;
+} wni_visit;
+
+wni_visit wni_visit_begin(wn_context *ctx);
+void wni_visit_end(wn_context *ctx, wni_visit before);
+
 /* ---- Blocks of device memory ---- */
 
 struct wni_block {
@@ -108,12 +120,14 @@ struct wni_block {
     uint64_t recording; /* the last one that touched it, and its place in that one's list */
     int64_t place;
     bool unwritten; /* made while recording, and not replayed yet */
+    bool borrowed;  /* the memory is the caller's */
     wni_block *next_cached;
 };
 
 wni_block *wni_block_new(wn_context *ctx, size_t bytes);
 /* The same for memory that the caller can do without: running out of it is no error. */
 wni_block *wni_block_try(wn_context *ctx, size_t bytes);
+wni_block *wni_block_borrow(wn_context *ctx, void *data, size_t bytes);
 wni_block *wni_block_hold(wni_block *block);
 void wni_block_release(wni_block *block);
 void wni_cache_trim(wn_context *ctx);

@@ -106,6 +106,27 @@ void *wni_end(wn_context *ctx, void *result)
     return object;
 }
 
+wni_visit wni_visit_begin(wn_context *ctx)
+{
+    wni_visit before = {ctx->call, ctx->inner_calls, ctx->floor, ctx->outside};
+    ctx->floor = ctx->depth;
+    ctx->outside = ctx->depth - ctx->inner_calls;
+    ctx->inner_calls = 0;
+    return before;
+}
+
+void wni_visit_end(wn_context *ctx, wni_visit before)
+{
+    ctx->call = before.call;
+    if (ctx->depth > ctx->floor)
+        wni_fail(ctx, WN_ERROR_STATE, "a callback left a scope open; each needs one wn_scope_end");
+    wni_unwind(ctx, ctx->floor + 1);
+    ctx->depth = ctx->floor;
+    ctx->inner_calls = before.inner_calls;
+    ctx->floor = before.floor;
+    ctx->outside = before.outside;
+}
+
 void wn_scope_begin(wn_context *ctx)
 {
     if (ctx && ctx->device)
@@ -116,7 +137,7 @@ void wn_scope_end(wn_context *ctx)
 {
     if (!ctx || !ctx->device)
         return;
-    if (ctx->depth > ctx->inner_calls)
+    if (ctx->depth > ctx->floor)
         wni_unwind(ctx, ctx->depth--);
     else if (wni_ready(ctx, __func__))
         wni_fail(ctx, WN_ERROR_STATE, "no scope is open; each needs one wn_scope_begin");
@@ -145,9 +166,9 @@ void *wn_keep(void *handle)
         return NULL;
     if (object->kind->keep)
         object->kind->keep(object);
-    int depth = object->depth;
-    if (depth > 0)
-        attach(wni_adopt(object), depth - 1);
+    int depth = object->depth == object->ctx->floor ? object->ctx->outside : object->depth - 1;
+    if (depth >= 0)
+        attach(wni_adopt(object), depth);
     return object;
 }
 

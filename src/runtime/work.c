@@ -25,6 +25,24 @@ void wni_launch(wn_context *ctx, const wni_kernel *kernel, const void *arguments
         wni_fail(ctx, WN_ERROR_DEVICE, "%s, kernel %s: %s", ctx->device->id, kernel->name, failure);
 }
 
+wn_status wn_launch(wn_context *ctx, const wn_kernel *kernel, const void *arguments)
+{
+    if (!wni_ready(ctx, __func__))
+        return wn_error(ctx);
+    if (!kernel || !kernel->name || !kernel->size || !arguments)
+        return wni_fail(ctx, WN_ERROR_ARGUMENT, "a kernel needs a name, a size and arguments");
+    if (!(wni_on_gpu(ctx) ? kernel->cuda : kernel->cpu))
+        return wni_fail(ctx, WN_ERROR_ARGUMENT, "kernel %s has no function for %s", kernel->name,
+                        ctx->device->id);
+    wni_launch(ctx, kernel, arguments);
+    return ctx->status;
+}
+
+void *wn_stream_of(const wn_machine *machine)
+{
+    return machine ? machine->stream : NULL;
+}
+
 static bool host_may_take_part(wn_context *ctx)
 {
     if (ctx->is_recording)

@@ -139,9 +139,9 @@ wn_tensor *wn_grad(const wn_tensor *t)
     return grad ? wni_view(grad, grad->shape, 0) : NULL;
 }
 
-wn_status wn_zero_grad(wn_tensors tensors)
+static wn_status zero_grad(const char *call, wn_tensors tensors)
 {
-    wn_context *ctx = wni_operands(__func__, tensors, true);
+    wn_context *ctx = wni_operands(call, tensors, true);
     if (!ctx)
         return wni_refusal(tensors.count > 0 && tensors.items ? tensors.items[0] : NULL);
     for (int i = 0; i < tensors.count; i++) {
@@ -150,6 +150,22 @@ wn_status wn_zero_grad(wn_tensors tensors)
             wni_set_bytes(ctx, wni_write(grad), 0, wni_bytes(grad));
     }
     return ctx->status;
+}
+
+wn_status wn_zero_grad(wn_tensors tensors)
+{
+    return zero_grad(__func__, tensors);
+}
+
+wn_status wn_set_frozen(wn_tensors tensors, bool frozen)
+{
+    wn_status status = zero_grad(__func__, tensors);
+    for (int i = 0; !status && i < tensors.count; i++) {
+        wni_node *leaf = tensors.items[i]->node;
+        leaf->ctx->freezes += leaf->frozen != frozen;
+        leaf->frozen = frozen;
+    }
+    return status;
 }
 
 wn_tensor *wn_detach(const wn_tensor *t)

@@ -44,7 +44,7 @@ wn_context *wni_operands(const char *call, wn_tensors operands, bool floats)
     wn_context *ctx = NULL;
     for (int i = 0; operands.items && i < operands.count && !ctx; i++)
         ctx = wn_context_of(operands.items[i]);
-    if (!wni_ready(ctx, call))
+    if (!ctx || !wni_ready(ctx, call))
         return NULL;
     for (int i = 0; i < operands.count; i++)
         if (!wni_accept(ctx, operands.items[i], &wni_tensor_kind) ||
@@ -64,8 +64,7 @@ bool wni_resolve_axis(const wn_tensor *t, int *axis)
     return true;
 }
 
-/* A tensor with no block yet. */
-static wn_tensor *describe(wn_context *ctx, const wn_shape *shape, wn_dtype dtype)
+wn_tensor *wni_describe(wn_context *ctx, const wn_shape *shape, wn_dtype dtype)
 {
     int64_t count = ctx->status ? -1 : wni_shape_count(ctx, shape);
     wn_tensor *t = count < 0 ? NULL : wni_object_new(ctx, &wni_tensor_kind);
@@ -81,7 +80,7 @@ static wn_tensor *describe(wn_context *ctx, const wn_shape *shape, wn_dtype dtyp
 
 wn_tensor *wni_empty(wn_context *ctx, wn_shape shape, wn_dtype dtype)
 {
-    wn_tensor *t = describe(ctx, &shape, dtype);
+    wn_tensor *t = wni_describe(ctx, &shape, dtype);
     if (t && !(t->block = wni_block_new(ctx, wni_bytes(t)))) {
         wni_drop(t);
         return NULL;
@@ -91,7 +90,7 @@ wn_tensor *wni_empty(wn_context *ctx, wn_shape shape, wn_dtype dtype)
 
 wn_tensor *wni_scratch(wn_context *ctx, size_t bytes)
 {
-    wn_tensor *t = describe(ctx, &WN_SHAPE((int64_t)bytes), WN_UINT8);
+    wn_tensor *t = wni_describe(ctx, &WN_SHAPE((int64_t)bytes), WN_UINT8);
     if (t && !(t->block = wni_block_try(ctx, bytes))) {
         wni_drop(t);
         return NULL;
@@ -101,7 +100,7 @@ wn_tensor *wni_scratch(wn_context *ctx, size_t bytes)
 
 wn_tensor *wni_view(const wn_tensor *t, wn_shape shape, int64_t first)
 {
-    wn_tensor *view = t ? describe(t->object.ctx, &shape, t->dtype) : NULL;
+    wn_tensor *view = t ? wni_describe(t->object.ctx, &shape, t->dtype) : NULL;
     if (view) {
         view->block = wni_block_hold(t->block);
         view->offset = t->offset + (size_t)first * wni_dtype_size(t->dtype);

@@ -32,6 +32,8 @@ bool wni_expect_dtype(const wn_tensor *t, wn_dtype dtype, const char *role);
 /* Turns a negative axis into its place, or records an error if the tensor has no such axis. */
 bool wni_resolve_axis(const wn_tensor *t, int *axis);
 
+/* A tensor with no block yet. */
+wn_tensor *wni_describe(wn_context *ctx, const wn_shape *shape, wn_dtype dtype);
 /* A tensor with no values yet. */
 wn_tensor *wni_empty(wn_context *ctx, wn_shape shape, wn_dtype dtype);
 /* Bytes that the caller can do without: if memory has run out, NULL and no error. */

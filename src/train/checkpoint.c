@@ -80,12 +80,15 @@ static json_t *settings_of(const wni_run *run, float lr)
         {"beta2", number(rule->beta2)},
         {"epsilon", number(rule->epsilon)},
         {"weight_decay", number(rule->weight_decay)},
+        {"clip_norm", number(run->optimizer->clip_norm)},
+        {"early_stopping", json_boolean(o->patience)},
         {"schedule", json_integer(o->schedule)},
         {"epochs", json_integer(o->schedule == WN_COSINE ? o->epochs : 0)},
         {"warmup_steps", json_integer(o->warmup_steps)},
         {"decay_epochs", json_integer(o->decay_epochs)},
         {"decay", number(o->decay)},
         {"loss", json_integer(o->loss.kind)},
+        {"own_loss", json_boolean(o->loss.function)},
         {"delta", number(o->loss.delta)},
         {"label_smoothing", number(o->loss.label_smoothing)},
         {"class_weights", json_integer((json_int_t)add_checksum(0, o->loss.class_weights))},
@@ -131,6 +134,7 @@ typedef struct {
     double lr;
     wni_tally tally;
     wn_epoch last;
+    wni_best best;
 } position;
 
 /* Copies every number to the object, or from it. False if one is missing. */
@@ -156,6 +160,8 @@ static bool exchange(position *p, json_t *object, bool write)
         {"accuracy", .real = &p->last.training.accuracy},
         {"validation_loss", .real = &p->last.validation.loss},
         {"validation_accuracy", .real = &p->last.validation.accuracy},
+        {"best_epoch", .count = &p->best.epoch},
+        {"best_loss", .real = &p->best.loss},
     };
     bool whole = true;
     for (size_t i = 0; i < COUNT(fields); i++) {
@@ -182,13 +188,18 @@ static bool exchange(position *p, json_t *object, bool write)
 /* Array number `index`, or NULL if the run has none in that place. */
 static wn_tensor *state_array(const wni_run *run, int index, wni_name *name)
 {
+    int best = index - 2 * run->optimizer->count;
+    if (best >= 0) {
+        snprintf(name->text, sizeof name->text, "training.%d.best", best);
+        return run->best.model->parameters[best];
+    }
     snprintf(name->text, sizeof name->text, "training.%d.moment%d", index / 2, index % 2 + 1);
     return run->optimizer->tracked[index / 2].moments[index % 2];
 }
 
 static int state_arrays(const wni_run *run)
 {
-    return 2 * run->optimizer->count;
+    return 2 * run->optimizer->count + (run->best.model ? run->best.model->parameter_count : 0);
 }
 
 /* ---- Writing and resuming ---- */
@@ -207,7 +218,8 @@ void wni_checkpoint_write(wni_run *run, const wn_epoch *last, bool at_end)
         if (state_array(run, i, &name))
             wni_parcel_add(&parcel, state_array(run, i, &name), name.text);
 
-    position p = {.step = run->step, .order_key = (int64_t)run->order.key, .last = *last};
+    position p = {
+        .step = run->step, .order_key = (int64_t)run->order.key, .last = *last, .best = run->best};
     wni_clock clock = {0};
     wni_download(ctx, &clock, wni_block_read(run->optimizer->clock), sizeof clock);
     wni_download(ctx, &p.tally, wni_block_read(run->tally), sizeof p.tally);
@@ -260,6 +272,8 @@ static void resume(wni_run *run, const wni_saved *saved, wni_clock clock, wn_epo
         return;
     run->order.key = (uint64_t)p.order_key;
     run->checkpoint.step = run->step = p.step;
+    if (run->best.model)
+        run->best = (wni_best){run->best.model, p.best.epoch, p.best.loss};
     *last = p.last;
     wni_tell(ctx, "resuming from %s after step %" PRId64, path, p.step);
 }

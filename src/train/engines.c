@@ -1,4 +1,5 @@
 /* The three ways to run training steps. The step below is the definition. */
+#include "tensor/tape.h"
 #include "train/run.h"
 
 enum { MANY = 16 }; /* steps in one graph: launching costs about as much as a small step */
@@ -34,10 +35,25 @@ static void record(wni_run *run)
     run->many_steps = wn_record_end(run->ctx);
 }
 
+/* What the run uses that only the tape can do, or NULL. */
+static const char *needs_the_tape(const wni_run *run)
+{
+    for (int i = 0; i < run->model->layer_count; i++)
+        if (run->model->layers[i].kind == WNI_LAYER_NORM)
+            return "the model has layer normalisation";
+    for (int i = 0; i < run->model->parameter_count; i++)
+        if (run->model->parameters[i]->node->frozen)
+            return "a parameter is frozen";
+    if (run->optimizer->clip_norm > 0)
+        return "the optimizer clips gradients";
+    return run->options.loss.function ? "the loss is a function of your own" : NULL;
+}
+
 void wni_start_engine(wni_run *run)
 {
     run->engine = run->options.engine == WN_EAGER ? WN_EAGER : WN_RECORDED;
-    run->why_not_fused = "there is no fused engine for this device";
+    const char *reason = needs_the_tape(run);
+    run->why_not_fused = reason ? reason : "there is no fused engine for this device";
     if (run->options.engine == WN_FUSED)
         wni_fail(run->ctx, WN_ERROR_ARGUMENT, "cannot use WN_FUSED: %s", run->why_not_fused);
     if (run->engine == WN_RECORDED)

@@ -4,6 +4,8 @@
 #include "nn/preprocessing.h"
 #include "train/run.h"
 
+enum { BATCH = 4096 };
+
 bool wni_settle_task(const wn_model *model, const wn_dataset *data, wn_loss_options *loss)
 {
     wn_context *ctx = model->object.ctx;
@@ -32,6 +34,13 @@ wn_metrics wni_read_tally(wni_block *tally, wn_loss_kind kind, int64_t rows)
     return metrics;
 }
 
+static wn_tensor *predict_rows(const wn_model *model, const wn_dataset *data, int64_t start,
+                               int64_t rows)
+{
+    return wn_predict(
+        model, wni_view(data->inputs, WN_SHAPE(rows, data->features), start * data->features));
+}
+
 wn_metrics wn_evaluate(const wn_model *model, const wn_dataset *data,
                        const wn_evaluate_options *options)
 {
@@ -47,17 +56,41 @@ wn_metrics wn_evaluate(const wn_model *model, const wn_dataset *data,
 
     wni_block *tally = wni_block_new(ctx, sizeof(wni_tally));
     wni_set_bytes(ctx, wni_block_write(tally), 0, sizeof(wni_tally));
-    int64_t batch = wni_min(o.batch ? o.batch : 4096, data->rows);
+    int64_t batch = wni_min(o.batch ? o.batch : BATCH, data->rows);
     for (int64_t start = 0; start < data->rows && !ctx->status; start += batch) {
         int64_t rows = wni_min(batch, data->rows - start);
         wni_begin(ctx);
-        wn_tensor *inputs =
-            wni_view(data->inputs, WN_SHAPE(rows, data->features), start * data->features);
         wn_tensor *targets = wn_slice(data->targets, 0, start, start + rows);
-        wni_loss(wn_predict(model, inputs), targets, &o.loss, tally, start);
+        wni_loss(predict_rows(model, data, start, rows), targets, &o.loss, tally, start);
         wni_end(ctx, NULL);
     }
     wn_metrics metrics = wni_read_tally(tally, o.loss.kind, data->rows);
     wni_block_release(tally);
     return metrics;
+}
+
+/* Each row's prediction, coded one-hot, is added to the row of its label. */
+wn_tensor *wn_confusion(const wn_model *model, const wn_dataset *data)
+{
+    wn_context *ctx = model ? wni_enter(__func__, model, &wni_model_kind)
+                            : wni_enter(__func__, data, &wni_dataset_kind);
+    if (!ctx || !wni_accept(ctx, model, &wni_model_kind) || !model ||
+        !wni_accept(ctx, data, &wni_dataset_kind) ||
+        !wni_expect_dtype(data->targets, WN_INT32, "the data set's class labels") ||
+        !wni_settle_task(model, data, &(wn_loss_options){0}))
+        return NULL;
+    wni_begin(ctx);
+    wni_check_labels(data, model->outputs);
+    wn_tensor *classes = wn_arange(ctx, model->outputs);
+    wn_tensor *counts = wn_zeros(ctx, WN_SHAPE(model->outputs, model->outputs));
+    for (int64_t start = 0; start < data->rows && !ctx->status; start += BATCH) {
+        int64_t rows = wni_min(BATCH, data->rows - start);
+        wni_begin(ctx);
+        wn_tensor *guesses = wn_argmax(predict_rows(model, data, start, rows), 1);
+        wn_tensor *hits = wn_equal(wn_reshape(guesses, WN_SHAPE(rows, 1)), classes);
+        wn_tensor *labels = wn_slice(data->targets, 0, start, start + rows);
+        wn_assign(counts, wn_add(counts, wn_scatter_rows(hits, labels, model->outputs)));
+        wni_end(ctx, NULL);
+    }
+    return wni_end(ctx, counts);
 }

@@ -17,7 +17,8 @@ static bool trains_the_model(const wn_optimizer *optimizer, const wn_model *mode
 {
     for (int i = 0; i < optimizer->count; i++)
         for (int j = 0; j < model->parameter_count; j++)
-            if (optimizer->tracked[i].parameter->node == model->parameters[j]->node)
+            if (optimizer->tracked[i].parameter->node == model->parameters[j]->node &&
+                !model->parameters[j]->node->frozen)
                 return true;
     return false;
 }
@@ -51,6 +52,9 @@ static bool settle_options(wni_run *run)
     expect_at_least(ctx, "warmup_steps", o->warmup_steps, 0);
     expect_at_least(ctx, "decay_epochs", o->decay_epochs, o->schedule == WN_STEP_DECAY);
     expect_at_least(ctx, "max_steps", o->max_steps, 0);
+    expect_at_least(ctx, "patience", o->patience, 0);
+    if (o->patience && !o->validation)
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "patience needs a validation set to watch");
     if (o->epochs > INT32_MAX || o->decay_epochs > INT32_MAX)
         wni_fail(ctx, WN_ERROR_ARGUMENT, "a run has at most 2^31 - 1 epochs");
     if (!(o->decay > 0 && o->decay <= 1))
@@ -62,9 +66,10 @@ static bool settle_options(wni_run *run)
     if (wni_distorts(&o->augment))
         wni_can_augment(run->data->inputs, &o->augment);
     if (!trains_the_model(run->optimizer, run->model))
-        wni_fail(ctx, WN_ERROR_ARGUMENT,
-                 "the optimizer holds none of this model's parameters; make it from "
-                 "wn_parameters(model)");
+        wni_fail(
+            ctx, WN_ERROR_ARGUMENT,
+            "the optimizer holds none of this model's parameters, or all are frozen; make it from "
+            "wn_parameters(model)");
     if (ctx->no_grad || ctx->is_recording)
         wni_fail(ctx, WN_ERROR_STATE, "cannot train %s",
                  ctx->no_grad ? "after wn_no_grad_begin" : "while recording");
@@ -94,6 +99,7 @@ static void start(wni_run *run, wn_fit_result *result)
     run->tally = wni_block_new(ctx, sizeof(wni_tally));
     wni_set_bytes(ctx, wni_block_write(run->tally), 0, sizeof(wni_tally));
     wn_zero_grad(wn_parameters(run->model));
+    run->best.model = o->patience ? wn_copy_model(run->model) : NULL;
     wni_checkpoint_open(run, &result->last);
 
     int64_t epoch_steps = wni_epoch_steps(&run->order);
@@ -142,49 +148,73 @@ static int by_value(const void *a, const void *b)
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-static double median_after_first(double *values, int64_t count)
+/* The first epoch counts only if it is alone. */
+static double median_us_per_step(wn_context *ctx, wn_history history)
 {
-    if (count < 2)
-        return count ? values[0] : NAN;
-    qsort(++values, (size_t)--count, sizeof *values, by_value);
-    return (values[(count - 1) / 2] + values[count / 2]) / 2;
+    int64_t count = history.count - (history.count > 1);
+    double *values = count ? wni_calloc(ctx, (size_t)count, sizeof *values) : NULL;
+    if (!values)
+        return NAN;
+    const wn_epoch *epochs = history.epochs + history.count - count;
+    for (int64_t i = 0; i < count; i++)
+        values[i] = 1e6 * epochs[i].seconds / (double)epochs[i].steps;
+    qsort(values, (size_t)count, sizeof *values, by_value);
+    double median = (values[(count - 1) / 2] + values[count / 2]) / 2;
+    free(values);
+    return median;
 }
 
-/* The callback is the user's code: its calls name themselves, and it has a scope of its own. */
-static bool ask_callback(const wni_run *run, const wn_epoch *epoch)
+static bool ask_callback(wni_run *run, const wn_epoch *epoch)
 {
     wn_context *ctx = run->ctx;
-    const char *call = ctx->call;
-    int inner_calls = ctx->inner_calls, depth = ctx->depth;
-    ctx->inner_calls = 0;
-    ctx->depth++;
+    uint64_t freezes = ctx->freezes;
+    wni_begin(ctx);
+    wni_visit visit = wni_visit_begin(ctx);
     bool go_on = run->options.on_epoch(epoch, run->options.user);
-    wni_unwind(ctx, depth + 1);
-    ctx->depth = depth;
-    ctx->inner_calls = inner_calls;
-    ctx->call = call;
-    return go_on && wni_accept(ctx, run->model, &wni_model_kind) &&
-           wni_accept(ctx, run->optimizer, &wni_optimizer_kind) &&
-           wni_accept(ctx, run->data, &wni_dataset_kind);
+    wni_visit_end(ctx, visit);
+    wni_end(ctx, NULL);
+    if (!wni_accept(ctx, run->model, &wni_model_kind) ||
+        !wni_accept(ctx, run->optimizer, &wni_optimizer_kind) ||
+        !wni_accept(ctx, run->data, &wni_dataset_kind) || !go_on)
+        return false;
+    if (ctx->freezes != freezes)
+        wni_start_engine(run);
+    return true;
+}
+
+static void note_if_best(wni_run *run, const wn_epoch *epoch)
+{
+    wni_best *best = &run->best;
+    bool whole = run->step % wni_epoch_steps(&run->order) == 0;
+    if (best->model && whole && (!best->epoch || epoch->validation.loss < best->loss)) {
+        *best = (wni_best){best->model, epoch->number, epoch->validation.loss};
+        wn_assign_model(best->model, run->model);
+    }
+}
+
+static bool has_patience(const wni_run *run)
+{
+    int64_t epochs = run->step / wni_epoch_steps(&run->order);
+    return !run->best.model || epochs - run->best.epoch < run->options.patience;
 }
 
 static void run_epochs(wni_run *run, wn_fit_result *result)
 {
     wn_context *ctx = run->ctx;
+    wn_model *model = run->model;
     const wn_fit_options *o = &run->options;
-    int64_t last = o->epochs * wni_epoch_steps(&run->order), count = 0;
+    int64_t last = o->epochs * wni_epoch_steps(&run->order);
     last = o->max_steps ? wni_min(last, o->max_steps) : last;
     wni_progress progress = wni_progress_start(run);
-    double *us_per_step = NULL;
-    while (run->step < last && !ctx->status &&
-           wni_reserve(ctx, &us_per_step, count, sizeof(double))) {
+    model->history_count = 0;
+    while (run->step < last && !ctx->status && has_patience(run)) {
         wn_epoch epoch = run_epoch(run, last, &progress);
-        if (ctx->status)
+        if (ctx->status || !wni_reserve(ctx, &model->history, model->history_count, sizeof epoch))
             break;
-        result->last = epoch;
+        result->last = model->history[model->history_count++] = epoch;
         result->steps += epoch.steps;
         result->seconds += epoch.seconds;
-        us_per_step[count++] = 1e6 * epoch.seconds / (double)epoch.steps;
+        note_if_best(run, &epoch);
         wni_progress_epoch(&progress, &epoch);
         if (o->on_epoch && !ask_callback(run, &epoch))
             break;
@@ -192,8 +222,7 @@ static void run_epochs(wni_run *run, wn_fit_result *result)
     }
     wni_checkpoint_write(run, &result->last, true);
     wni_progress_clear(&progress);
-    result->us_per_step = median_after_first(us_per_step, count);
-    free(us_per_step);
+    result->us_per_step = median_us_per_step(ctx, wn_history_of(model));
 }
 
 wn_fit_result wn_fit(wn_model *model, wn_optimizer *optimizer, const wn_dataset *data,
@@ -214,6 +243,8 @@ wn_fit_result wn_fit(wn_model *model, wn_optimizer *optimizer, const wn_dataset 
         wni_begin(ctx);
         start(&run, &result);
         run_epochs(&run, &result);
+        if (run.best.epoch && !wn_assign_model(model, run.best.model))
+            result.best_epoch = run.best.epoch;
         if (optimizer->object.kind)
             wni_end_run(optimizer);
         wni_block_release(run.tally);

@@ -14,6 +14,13 @@ typedef struct {
     double time;             /* of the latest write */
 } wni_checkpoint;
 
+/* For early stopping: the whole epoch with the lowest validation loss so far. */
+typedef struct {
+    wn_model *model; /* NULL if the run has no patience */
+    int64_t epoch;   /* 0 before the first */
+    double loss;
+} wni_best;
+
 typedef struct {
     wn_context *ctx;
     wn_model *model;
@@ -22,10 +29,11 @@ typedef struct {
     const wn_tensor *originals; /* if `data` is a distorted copy, the inputs that it comes from */
     wn_fit_options options;     /* with the defaults filled in */
 
-    /* With the optimizer and the context's random counter, these three are the run's position. */
+    /* With the optimizer and the context's random counter, these four are the run's position. */
     wni_order order;
     int64_t step;     /* how many are queued or done */
     wni_block *tally; /* a wni_tally of the epoch so far */
+    wni_best best;
     wni_checkpoint checkpoint;
 
     wn_engine engine;
@@ -50,7 +58,8 @@ void wni_checkpoint_close(wni_run *run);
 
 /* ---- engines.c ---- */
 
-/* Chooses the engine, and makes what it needs in the open scope. */
+/* Chooses the engine, and makes what it needs in the open scope. It is called again if a
+ * callback freezes or thaws a parameter. */
 void wni_start_engine(wni_run *run);
 /* Queues steps, all of the present epoch. */
 void wni_queue_steps(wni_run *run, int64_t steps);

@@ -54,6 +54,8 @@ TEST(every_layer_is_exported)
         wn_append_dense(model, 9 - a % 3);
         wn_append_activation(model, a);
         wn_append_dropout(model, 0.5f);
+        if (a == WN_TANH)
+            wn_append_layer_norm(model);
     }
     wn_tensor *no_bias = wn_uniform(ctx, WN_SHAPE(4, model->outputs), -9, 9);
     wni_append(model, (wni_layer){.kind = WNI_DENSE, .weight = no_bias});

@@ -155,20 +155,13 @@ TEST(any_number_of_parts_is_concatenated_with_gradients)
 
 TEST(printing_leaves_out_the_middle_of_long_axes)
 {
-    fflush(stdout);
-    int saved = dup(STDOUT_FILENO);
-    FILE *file = fopen(scratch_path("out"), "w");
-    dup2(fileno(file), STDOUT_FILENO);
+    capture_stdout();
     wn_print(wn_full(ctx, WN_SCALAR, 0.5f));
     wn_print(wn_zeros(ctx, WN_SHAPE(0, 2)));
     wn_print(wn_reshape(wn_arange(ctx, 4), WN_SHAPE(2, 1, 2)));
     wn_print(counting(WN_SHAPE(100, 11), 1100));
-    fflush(stdout);
-    dup2(saved, STDOUT_FILENO);
-    close(saved);
-    fclose(file);
     assert_string_equal(
-        content_of(scratch_path("out"), NULL),
+        captured_stdout(),
         "float32 []\n0.5\nfloat32 [0, 2]\n[]\nint32 [2, 1, 2]\n[[[0, 1]],\n [[2, 3]]]\n"
         "float32 [100, 11]\n"
         "[[0, 1, 2, ..., 8, 9, 10],\n"

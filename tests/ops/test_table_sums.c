@@ -109,6 +109,26 @@ ALONG(exclusive_sum, false, wn_cumsum(a, AXIS, &(wn_cumsum_options){.exclusive =
 ALONG(reversed_sum, false, wn_cumsum(a, AXIS, &(wn_cumsum_options){.reverse = true}), l.sum - l.before)
 /* clang-format on */
 
+static const op_size norms[] = {
+    AT(S(1), S(1), S(1)),          AT(S(0, 3), S(3), S(3)),          AT(S(2, 0), S(0), S(0)),
+    AT(S(5, 7, 79), S(79), S(79)), AT(S(3, 1001), S(1001), S(1001)), AT(S(65537, 4), S(4), S(4))};
+
+static double standardised(line l)
+{
+    return (l.x - l.sum / l.n) / sqrt(formula_variance(l) + 1e-5);
+}
+
+static array layer_norm(const array *in, const int64_t *args)
+{
+    array y = along(in, in->shape.rank - 1, false, standardised);
+    for (int64_t i = 0; i < y.count; i++)
+        y.at[i] = y.at[i] * in[1].at[i % in[1].count] + in[2].at[i % in[2].count];
+    return (void)args, y;
+}
+
+RUN(layer_norm, wn_layer_norm(a, b, c))
+OP(layer_norm, run_layer_norm, layer_norm, 3, SIZES(norms))
+
 /* ---- Losses ---- */
 
 static const op_size numbers[] = {AT(ONE, ONE), AT(S(35, 79), S(35, 79)),

@@ -1,6 +1,7 @@
 #include <locale.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 #include <zlib.h>
 
 #include "io/io.h"
@@ -57,4 +58,22 @@ void use_german_locale(void)
         return;
     print_message("skipped: the locale de_DE.UTF-8 is not installed\n");
     skip();
+}
+
+static int real_stdout;
+
+void capture_stdout(void)
+{
+    fflush(stdout);
+    real_stdout = dup(STDOUT_FILENO);
+    FILE *file = fopen(scratch_path("stdout"), "w");
+    assert_true(file && dup2(fileno(file), STDOUT_FILENO) >= 0 && fclose(file) == 0);
+}
+
+char *captured_stdout(void)
+{
+    fflush(stdout);
+    dup2(real_stdout, STDOUT_FILENO);
+    close(real_stdout);
+    return content_of(scratch_path("stdout"), NULL);
 }

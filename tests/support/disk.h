@@ -13,5 +13,8 @@ const char *put_safetensors(const char *name, const char *header, const void *va
 char *content_of(const char *path, size_t *size);
 /* Gives the process decimal commas until the test ends, or skips it if no such locale is there. */
 void use_german_locale(void);
+/* What is printed between these two goes to a file, whose content the second returns. */
+void capture_stdout(void);
+char *captured_stdout(void);
 
 #endif

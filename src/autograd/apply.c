@@ -1,0 +1,58 @@
+/* A user's op on the tape. */
+#include <string.h>
+
+#include "tensor/tape.h"
+
+_Static_assert(sizeof(wn_op) <= WNI_SETTINGS_BYTES, "a node keeps a copy of the op");
+
+static void user_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
+{
+    wn_context *ctx = node->ctx;
+    wn_op op;
+    memcpy(&op, node->settings, sizeof op);
+    const wn_tensor *given[WNI_MAX_INPUTS] = {0};
+    wni_visit visit = wni_visit_begin(ctx);
+    op.backward((wn_tensors){node->input_count, node->inputs}, node->output, grad, given, op.user);
+    wni_visit_end(ctx, visit);
+    for (int i = 0; i < node->input_count; i++) {
+        if (!given[i] || !wni_accept(ctx, given[i], &wni_tensor_kind) ||
+            !wni_expect_dtype(given[i], WN_FLOAT32, "a gradient"))
+            continue;
+        if (wni_same_shape(&given[i]->shape, &node->inputs[i]->shape))
+            grads[i] = wn_detach(given[i]);
+        else
+            wni_fail(ctx, WN_ERROR_SHAPE, "%s gave input %d, of shape %s, a gradient of shape %s",
+                     node->name, i, wni_show(&node->inputs[i]->shape).text,
+                     wni_show(&given[i]->shape).text);
+    }
+}
+
+wn_tensor *wn_apply(const wn_op *op, wn_tensors inputs)
+{
+    wn_context *ctx = wni_operands(__func__, inputs, false);
+    if (!ctx)
+        return NULL;
+    if (!op || !op->forward || !op->backward) {
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "an op needs a forward and a backward function");
+        return NULL;
+    }
+    if (inputs.count > WNI_MAX_INPUTS) {
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "got %d inputs; an op takes at most %d", inputs.count,
+                 WNI_MAX_INPUTS);
+        return NULL;
+    }
+    wni_begin(ctx);
+    ctx->no_grad++;
+    wni_visit visit = wni_visit_begin(ctx);
+    wn_tensor *y = op->forward(inputs, op->user);
+    wni_visit_end(ctx, visit);
+    ctx->no_grad--;
+    if (!y)
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "the op's forward function returned NULL");
+    /* A handle of its own, since the function may return one of its inputs. */
+    y = wni_accept(ctx, y, &wni_tensor_kind) ? wn_detach(y) : NULL;
+    y = wni_note(y, user_rule, inputs, op, sizeof *op);
+    if (y && y->node && op->name)
+        y->node->name = op->name;
+    return wni_end(ctx, y);
+}

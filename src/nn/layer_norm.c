@@ -1,0 +1,53 @@
+/* Layer normalisation as an op. */
+#include "nn/layer_norm.h"
+#include "tensor/tape.h"
+
+static void norm_cpu(const void *arguments, const wni_machine *machine)
+{
+    const wni_norm_args *a = arguments;
+    (void)machine;
+#pragma omp parallel for num_threads(machine->threads) if (a->rows * a->width > 16384)
+    for (int64_t row = 0; row < a->rows; row++)
+        wni_norm_row(a, row, 0, 1);
+}
+
+static const wni_kernel norm_kernel = {"layer_norm", sizeof(wni_norm_args), norm_cpu,
+                                       WNI_CUDA(wni_norm_cuda)};
+
+enum { X, WEIGHT, BIAS };
+
+static wn_tensor *launch(wn_tensor *const *in, const wn_tensor *grad, wn_tensor *products)
+{
+    const wn_tensor *x = in[X];
+    int64_t width = x->shape.dims[x->shape.rank - 1];
+    wn_tensor *result = wni_empty(x->object.ctx, x->shape, WN_FLOAT32);
+    if (x->count)
+        wni_launch(x->object.ctx, &norm_kernel,
+                   &(wni_norm_args){x->count / width, width, wni_read(x), wni_read(in[WEIGHT]),
+                                    wni_read(in[BIAS]), wni_read(grad), wni_write(result),
+                                    wni_write(products)});
+    return result;
+}
+
+static void norm_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
+{
+    if (wni_wants(node, WEIGHT))
+        grads[WEIGHT] = wni_empty(node->ctx, grad->shape, WN_FLOAT32);
+    grads[X] = launch(node->inputs, grad, grads[WEIGHT]);
+    grads[BIAS] = grad;
+}
+
+wn_tensor *wn_layer_norm(const wn_tensor *x, const wn_tensor *weight, const wn_tensor *bias)
+{
+    wn_context *ctx = WNI_FLOATS(__func__, x, weight ? weight : x, bias ? bias : x);
+    int last = -1;
+    if (!ctx || !wni_resolve_axis(x, &last))
+        return NULL;
+    wn_tensors in = WNI_LIST(x, weight, bias);
+    for (int i = WEIGHT; i <= BIAS; i++)
+        if (in.items[i] && !wni_same_shape(&in.items[i]->shape, &WN_SHAPE(x->shape.dims[last])))
+            wni_fail(ctx, WN_ERROR_SHAPE, "a %s of shape %s does not fit the last axis of %s",
+                     i == BIAS ? "bias" : "weight", wni_show(&in.items[i]->shape).text,
+                     wni_show(&x->shape).text);
+    return wni_note(launch(in.items, NULL, NULL), norm_rule, in, NULL, 0);
+}

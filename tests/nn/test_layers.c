@@ -1,0 +1,86 @@
+/* Dropout, layer normalisation, and a model's view of its layers. */
+#include <math.h>
+
+#include "support/disk.h"
+
+TEST(dropout_zeroes_its_share_scales_the_rest_and_repeats_on_the_cpu)
+{
+    wn_context *cpu = open_with((wn_open_options){.device = "cpu", .seed = 1});
+    wn_tensor *x = wn_trainable(wn_ones(ctx, WN_SHAPE(3001, 403)));
+    for (int draw = 0; draw < 2; draw++) {
+        wn_tensor *y = wn_dropout(x, 0.2f);
+        assert_values(wn_mean(wn_equal(y, wn_zeros(ctx, WN_SCALAR)), WN_ALL), 0.002, 0.2);
+        assert_values(wn_max(y, WN_ALL), 0, 1.25);
+        assert_near(relative_error(y, wn_dropout(wn_ones(cpu, WN_SHAPE(3001, 403)), 0.2f)), 0, 0);
+        wn_backward(wn_sum(y, WN_ALL));
+        assert_true((relative_error(wn_grad(x), y) == 0) == (draw == 0));
+    }
+    assert_int_equal(wn_close(cpu), 0);
+    assert_null(wn_dropout(x, 1));
+    assert_error(WN_ERROR_ARGUMENT, "the dropout rate is 1");
+}
+
+TEST(a_model_drops_out_only_while_training)
+{
+    wn_model *net = wn_sequential(ctx, 100);
+    wn_append_dropout(net, 0.5f);
+    wn_tensor *x = wn_ones(ctx, WN_SHAPE(1, 100));
+    assert_near(relative_error(wn_forward(net, x), x), 1, 0);
+    assert_near(relative_error(wn_predict(net, x), x), 0, 0);
+    wn_set_training(net, false);
+    assert_near(relative_error(wn_forward(net, x), x), 0, 0);
+}
+
+TEST(layer_norm_keeps_its_digits_far_from_zero_and_names_a_misfit)
+{
+    wn_tensor *x = wn_tensor_from(ctx, WN_SHAPE(2, 2), (float[]){16777214, 16777215, 7, 7});
+    assert_values(wn_layer_norm(x, NULL, NULL), 1e-6, -0.99998, 0.99998, 0, 0);
+    assert_null(wn_layer_norm(x, NULL, x));
+    assert_error(WN_ERROR_SHAPE, "a bias of shape [2, 2] does not fit the last axis of [2, 2]");
+}
+
+static wn_model *assorted(void)
+{
+    wn_model *net = wn_sequential(ctx, 784);
+    wn_append_dense(net, 32);
+    wn_append_layer_norm(net);
+    wn_append_activation(net, WN_GELU);
+    wn_append_dropout(net, 0.25f);
+    wn_append_dense(net, 10);
+    wn_assign(wn_layer_parameters(net, 1).items[1], wn_normal(ctx, WN_SHAPE(32), 0, 1));
+    return net;
+}
+
+TEST(a_copy_and_a_saved_file_predict_as_the_model_does)
+{
+    wn_model *net = assorted();
+    wn_tensor *x = wn_uniform(ctx, WN_SHAPE(3, 784), 0, 1), *y = wn_predict(net, x);
+    wn_save(net, scratch_path("net"));
+    wn_model *copy = wn_copy_model(net);
+    wn_assign_model(net, assorted());
+    assert_true(relative_error(wn_predict(net, x), y) > 0.1);
+    assert_near(relative_error(wn_predict(copy, x), y), 0, 0);
+    assert_near(relative_error(wn_predict(wn_load(ctx, scratch_path("net")), x), y), 0, 0);
+}
+
+TEST(a_summary_shows_each_layer)
+{
+    wn_model *net = assorted();
+    wn_set_frozen(wn_layer_parameters(net, 0), true);
+    wn_set_frozen(WN_TENSORS(wn_layer_parameters(net, -1).items[1]), true);
+    capture_stdout();
+    wn_print_model(wn_copy_model(net));
+    assert_string_equal(captured_stdout(),
+                        "layer  kind            outputs  parameters\n"
+                        "       inputs              784\n"
+                        "    0  dense                32       25120  frozen\n"
+                        "    1  layer_norm           32          64\n"
+                        "    2  gelu                 32\n"
+                        "    3  dropout 25%          32\n"
+                        "    4  dense                10         330  partly frozen\n"
+                        "25514 parameters, 25130 of them frozen\n");
+    wn_layer_parameters(net, 2);
+    assert_error(WN_ERROR_ARGUMENT, "layer 2 has no parameters");
+    wn_layer_parameters(net, 5);
+    assert_error(WN_ERROR_ARGUMENT, "there is no layer 5");
+}

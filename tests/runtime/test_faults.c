@@ -1,0 +1,192 @@
+/* Each allocation fails in turn, through a whole load, fit and save. The linker sends the program's
+ * calls of malloc and its kin here, and Jansson is told to do the same. */
+#include <errno.h>
+#include <jansson.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/runtime.h"
+
+#include "support/disk.h"
+
+enum { MOST_LIVE = 8192 };
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic bool watching_host;
+static _Atomic int64_t countdown; /* allocations until the one that fails */
+static void *live[MOST_LIVE];
+static int live_count;
+
+static bool refuses(void)
+{
+    bool refused = watching_host && --countdown == 0;
+    errno = refused ? ENOMEM : errno;
+    return refused;
+}
+
+static void *track(void *freed, void *made)
+{
+    if (!watching_host)
+        return made;
+    pthread_mutex_lock(&lock);
+    for (int i = live_count - 1; freed && i >= 0; i--)
+        if (live[i] == freed) {
+            live[i] = live[--live_count];
+            break;
+        }
+    if (made && live_count < MOST_LIVE)
+        live[live_count++] = made;
+    pthread_mutex_unlock(&lock);
+    return made;
+}
+
+/* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names */
+__typeof__(malloc) __real_malloc;
+__typeof__(calloc) __real_calloc;
+__typeof__(realloc) __real_realloc;
+__typeof__(strdup) __real_strdup;
+__typeof__(free) __real_free;
+
+void *__wrap_malloc(size_t bytes)
+{
+    return refuses() ? NULL : track(NULL, __real_malloc(bytes));
+}
+
+void *__wrap_calloc(size_t count, size_t size)
+{
+    return refuses() ? NULL : track(NULL, __real_calloc(count, size));
+}
+
+void *__wrap_realloc(void *old, size_t bytes)
+{
+    return refuses() ? NULL : track(old, __real_realloc(old, bytes));
+}
+
+char *__wrap_strdup(const char *text)
+{
+    return refuses() ? NULL : track(NULL, __real_strdup(text));
+}
+
+void __wrap_free(void *memory)
+{
+    track(memory, NULL);
+    __real_free(memory);
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
+
+static bool parsing;
+
+/* Jansson 2.14's lexer ignores a failure to double its buffer, and then trips its own assertion. */
+static void *jansson_malloc(size_t bytes)
+{
+    bool doubles = parsing && bytes >= 32 && !(bytes & (bytes - 1));
+    return doubles ? track(NULL, __real_malloc(bytes)) : __wrap_malloc(bytes);
+}
+
+static const wni_backend *real_backend;
+
+/* Refuses the second try too, which follows a trim of the cache. */
+static const char *allocate(wni_device *device, size_t bytes, void **data)
+{
+    *data = NULL;
+    return --countdown == 0 || countdown == -1 ? NULL : real_backend->allocate(device, bytes, data);
+}
+
+static const char *inputs, *labels, *start, *end, *checkpoint;
+
+static void write_files(void)
+{
+    inputs = scratch_path("inputs.npy"), labels = scratch_path("labels.npy");
+    start = scratch_path("start.safetensors"), end = scratch_path("end.safetensors");
+    checkpoint = scratch_path("checkpoint");
+    wn_write_npy(wn_cast(wn_integers(ctx, WN_SHAPE(11, 3, 2), 0, 256), WN_UINT8), inputs);
+    wn_write_npy(wn_integers(ctx, WN_SHAPE(11), 0, 3), labels);
+    wn_model *net = wn_mlp(ctx, WN_SHAPE(6, 5, 4), WN_GELU);
+    wn_append_layer_norm(net);
+    wn_append_dropout(net, 0.1f);
+    wn_append_dense(net, 3);
+    assert_int_equal(wn_save(net, start), WN_OK);
+}
+
+static void load_fit_and_save(wn_context *on)
+{
+    wn_dataset *data = wn_read_arrays(on, inputs, labels);
+    parsing = true;
+    wn_model *net = wn_load(on, start);
+    parsing = false;
+    wn_optimizer *adam =
+        wn_adamw(wn_parameters(net), &(wn_adamw_options){.lr = 0.01f, .clip_norm = 1});
+    wn_fit(net, adam, data,
+           &(wn_fit_options){2, 4, .validation = data, .patience = 1, .quiet = true});
+    wn_confusion(net, data);
+    wn_model *plain = wn_mlp(on, WN_SHAPE(6, 5, 3), WN_TANH); /* which the fused engine can take */
+    remove(checkpoint);
+    wn_fit(plain, wn_sgd(wn_parameters(plain), &(wn_sgd_options){.lr = 0.1f}), data,
+           &(wn_fit_options){1, 4, .checkpoint = checkpoint, .quiet = true});
+    wn_save(net, end);
+}
+
+/* Says whether the run met the fault. It must then have said so and spared the old file, unless it
+ * could do without that memory. */
+static bool judge(int64_t turn, wn_status status, const char *message)
+{
+    bool met = countdown <= 0, spared = strcmp(content_of(end, NULL), "old") == 0;
+    if (status ? status != WN_ERROR_MEMORY || !met || !spared : spared || !wn_load(ctx, end))
+        fail_msg("allocation %lld: status %d, \"%s\"", (long long)turn, status, message);
+    return met;
+}
+
+TEST(each_host_allocation_may_fail)
+{
+    if (on_gpu()) /* the CUDA runtime is linked in, and its allocations are not ours to test */
+        skip();
+    write_files();
+    json_set_alloc_funcs(jansson_malloc, __wrap_free);
+    int64_t turn = 1;
+    for (bool met = true; met; turn++) {
+        char message[WNI_MESSAGE_BYTES];
+        put_text("end.safetensors", "old");
+        countdown = turn;
+        watching_host = true;
+        wn_context *on = open_with((wn_open_options){0});
+        load_fit_and_save(on);
+        wn_status status = wn_error(on);
+        snprintf(message, sizeof message, "%s", wn_error_message(on));
+        wn_close(on);
+        watching_host = false;
+        met = judge(turn, status, message);
+        if (live_count)
+            fail_msg("allocation %lld: %d leaks after \"%s\"", (long long)turn, live_count,
+                     message);
+    }
+    assert_true(turn > 300);
+}
+
+TEST(each_device_allocation_may_fail)
+{
+    write_files();
+    reopen_with((wn_open_options){.uncached = true});
+    wn_wait(ctx);
+    static wni_backend failing;
+    failing = *(real_backend = ctx->device->backend);
+    failing.allocate = allocate;
+    int64_t turn = 1;
+    for (bool met = true; met; turn++) {
+        char message[WNI_MESSAGE_BYTES];
+        put_text("end.safetensors", "old");
+        countdown = turn;
+        ctx->device->backend = &failing;
+        wn_scope_begin(ctx);
+        load_fit_and_save(ctx);
+        ctx->device->backend = real_backend;
+        wn_status status = wn_error(ctx);
+        snprintf(message, sizeof message, "%s", wn_error_message(ctx));
+        wn_clear_error(ctx);
+        met = judge(turn, status, message);
+        wn_scope_end(ctx);
+        assert_int_equal(wn_stats_of(ctx).bytes, 0);
+        assert_true(ctx->depth == 0 && !ctx->inner_calls && !ctx->no_grad && !ctx->is_recording);
+    }
+    assert_true(turn > 100);
+}
