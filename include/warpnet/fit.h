@@ -75,7 +75,8 @@ typedef struct {
      * ends, short of an error, the model then gets back the weights of its best epoch. */
     int64_t patience;
     int64_t max_steps; /* stop once the run has made this many; the schedule stays as it is */
-    bool (*on_epoch)(const wn_epoch *epoch, void *user); /* returns whether to go on */
+    /* Called after each epoch, but not one that max_steps cuts short. Returns whether to go on. */
+    bool (*on_epoch)(const wn_epoch *epoch, void *user);
     void *user;
     bool quiet; /* else a bar on a terminal, or a line an epoch, goes to stderr */
     wn_engine engine;

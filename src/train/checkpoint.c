@@ -34,16 +34,23 @@ static json_t *number(double value)
     return isfinite(value) ? json_real(value) : json_null();
 }
 
-/* Where each of the optimizer's parameters is in the model, or -1 if steps leave it alone. */
+/* Of the optimizer's parameter number i; -1 if it is not the model's. */
+static int place_in_model(const wni_run *run, int i)
+{
+    int place = run->model->parameter_count - 1;
+    while (place >= 0 &&
+           run->model->parameters[place]->node != run->optimizer->tracked[i].parameter->node)
+        place--;
+    return place;
+}
+
+/* That place for each of them, or -1 if it is frozen. */
 static json_t *trained_parameters(const wni_run *run)
 {
     json_t *places = json_array();
     for (int i = 0; i < run->optimizer->count; i++) {
-        const wni_node *node = run->optimizer->tracked[i].parameter->node;
-        int place = run->model->parameter_count - 1;
-        while (place >= 0 && run->model->parameters[place]->node != node)
-            place--;
-        if (json_array_append_new(places, json_integer(node->frozen ? -1 : place)))
+        bool frozen = run->optimizer->tracked[i].parameter->node->frozen;
+        if (json_array_append_new(places, json_integer(frozen ? -1 : place_in_model(run, i))))
             wni_fail(run->ctx, WN_ERROR_MEMORY, "out of host memory for the checkpoint");
     }
     return places;
@@ -111,8 +118,8 @@ static void expect_same_settings(const wni_run *run, json_t *training)
         if (then ? json_equal(now, then)
                  : json_is_false(now) || (json_is_number(now) && json_number_value(now) == 0))
             continue;
-        /* The rate may also be the one that a callback had set when the run stopped. */
-        if (then && !strcmp(name, "lr") && json_equal(now, json_object_get(training, "lr"))) {
+        /* What a callback can change, such as the rate, may also be as it was at the stop. */
+        if (then && json_equal(now, json_object_get(training, name))) {
             json_object_iter_set(settings, i, then);
             continue;
         }
@@ -226,7 +233,8 @@ void wni_checkpoint_write(wni_run *run, const wn_epoch *last, bool at_end)
     wni_download(ctx, &p.counter, &ctx->device->machine.state->counter, sizeof p.counter);
     p.optimizer_steps = clock.steps;
     p.lr = clock.lr;
-    json_t *training = json_pack("{sO}", "settings", c->settings);
+    json_t *training = json_pack("{sO so}", "settings", c->settings, "trained_parameters",
+                                 trained_parameters(run));
     if (!exchange(&p, training, true))
         wni_fail(ctx, WN_ERROR_MEMORY, "out of host memory for the checkpoint");
     wni_write_model(run->model, &parcel, training, run->options.checkpoint);
@@ -242,6 +250,7 @@ static void resume(wni_run *run, const wni_saved *saved, wni_clock clock, wn_epo
     wn_context *ctx = run->ctx;
     const char *path = run->options.checkpoint;
     json_t *training = json_object_get(saved->description, "training");
+    json_t *trained = json_object_get(training, "trained_parameters");
     position p = {0};
     if (!training)
         wni_fail(ctx, WN_ERROR_FORMAT,
@@ -252,6 +261,8 @@ static void resume(wni_run *run, const wni_saved *saved, wni_clock clock, wn_epo
              p.step > p.optimizer_steps || !(p.lr >= 0 && isfinite((float)p.lr)))
         wni_fail(ctx, WN_ERROR_FORMAT, "%s: the position in the run is damaged", path);
     expect_same_settings(run, training);
+    if (json_array_size(trained) != (size_t)run->optimizer->count)
+        wni_fail(ctx, WN_ERROR_FORMAT, "%s: the list of trained parameters is damaged", path);
 
     wn_tensor **read = wni_calloc(ctx, (size_t)state_arrays(run), sizeof *read);
     wni_name name;
@@ -264,6 +275,10 @@ static void resume(wni_run *run, const wni_saved *saved, wni_clock clock, wn_epo
         if (read[i])
             wn_assign(state_array(run, i, &name), read[i]);
     free(read);
+    for (int i = 0; i < run->optimizer->count; i++)
+        if (place_in_model(run, i) >= 0)
+            wn_set_frozen(WN_TENSORS(run->optimizer->tracked[i].parameter),
+                          json_integer_value(json_array_get(trained, (size_t)i)) < 0);
     clock.steps = p.optimizer_steps;
     clock.lr = (float)p.lr;
     wni_upload(ctx, wni_block_write(run->optimizer->clock), &clock, sizeof clock);

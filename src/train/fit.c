@@ -182,11 +182,16 @@ static bool ask_callback(wni_run *run, const wn_epoch *epoch)
     return true;
 }
 
+static bool is_between_epochs(const wni_run *run)
+{
+    return run->step % wni_epoch_steps(&run->order) == 0;
+}
+
 static void note_if_best(wni_run *run, const wn_epoch *epoch)
 {
     wni_best *best = &run->best;
-    bool whole = run->step % wni_epoch_steps(&run->order) == 0;
-    if (best->model && whole && (!best->epoch || epoch->validation.loss < best->loss)) {
+    if (best->model && is_between_epochs(run) &&
+        (!best->epoch || epoch->validation.loss < best->loss)) {
         *best = (wni_best){best->model, epoch->number, epoch->validation.loss};
         wn_assign_model(best->model, run->model);
     }
@@ -216,7 +221,7 @@ static void run_epochs(wni_run *run, wn_fit_result *result)
         result->seconds += epoch.seconds;
         note_if_best(run, &epoch);
         wni_progress_epoch(&progress, &epoch);
-        if (o->on_epoch && !ask_callback(run, &epoch))
+        if (o->on_epoch && is_between_epochs(run) && !ask_callback(run, &epoch))
             break;
         wni_checkpoint_write(run, &epoch, false);
     }

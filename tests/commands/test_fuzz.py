@@ -68,6 +68,7 @@ class Fuzz(Case):
 
     def test_model(self) -> None:
         shapes = {"0.weight": [2, 3], "0.bias": [2], "2.weight": [2, 2], "2.bias": [2]}
+        norm = {"0.weight": [3], "0.bias": [3]}
         dense = {"kind": "dense", "outputs": 2, "bias": True}
         layers = [dense, {"kind": "gelu"}, dense, {"kind": "dropout", "rate": 0.5}]
         number = {"name": "a", "position": 0, "offset": 1.5, "scale": 2}
@@ -77,6 +78,7 @@ class Fuzz(Case):
         self.fuzz(
             "model",
             framed({f"net.{name}": shape for name, shape in shapes.items()}, "F16"),
+            framed(norm, inputs=3, layers=[{"kind": "layer_norm"}]),
             framed(shapes, inputs=3, layers=layers, preprocessing=table),
             framed(
                 shapes, inputs=3, layers=layers, preprocessing={"image": size, "targets": [text]}

@@ -35,6 +35,8 @@ def sequential_of(path: str) -> Any:
         if layer["kind"] == "dense":
             net.append(nn.Linear(width, layer["outputs"], layer["bias"]))
             width = layer["outputs"]
+        elif layer["kind"] == "layer_norm":
+            net.append(nn.LayerNorm(width))
         elif layer["kind"] == "dropout":
             net.append(nn.Dropout(layer["rate"]))
         else:
@@ -43,11 +45,15 @@ def sequential_of(path: str) -> Any:
 
 
 class PyTorch(Case):
-    def assert_agree(self, net: Any, name: str, inputs: int) -> None:
+    def setUp(self) -> None:
+        super().setUp()
+        torch.manual_seed(1)
+
+    def assert_agree(self, net: Any, name: str, inputs: int, *weights: str) -> None:
         """warpnet gets `net`'s outputs from the file, and its copy loads strictly into `net`."""
         x = torch.randn(7, inputs, dtype=torch.float64)
         np.save(self.folder / "x.npy", x.numpy())
-        self.call(PROGRAMS / "relay", name, "x.npy", "y.npy", "copy")
+        self.call(PROGRAMS / "relay", name, "x.npy", "y.npy", "copy", *weights)
         y = torch.from_numpy(np.load(self.folder / "y.npy")).double()
         net = net.double().eval()
         torch.testing.assert_close(y, net(x), rtol=1e-5, atol=1e-5)
@@ -56,14 +62,17 @@ class PyTorch(Case):
         net.load_state_dict(load_file(self.folder / "copy"), strict=True)
         torch.testing.assert_close(y, net(x), rtol=1e-5, atol=1e-5)
 
-    def test_every_layer_of_ours_runs_there(self) -> None:
+    def test_every_layer_goes_there_and_back(self) -> None:
         self.call(PROGRAMS / "resumable", "checkpoint", "model", 20)
         net = sequential_of(str(self.folder / "model"))
         net.load_state_dict(load_file(self.folder / "model"), strict=True)
         self.assert_agree(net, "model", 5)
+        for parameter in net.parameters():
+            nn.init.uniform_(parameter, -1, 1)
+        save_file(net.state_dict(), self.folder / "theirs")
+        self.assert_agree(net, "model", 5, "theirs")
 
     def test_sequences_of_theirs_run_here_in_every_float_type(self) -> None:
-        torch.manual_seed(1)
         for dtype in torch.float32, torch.float16, torch.bfloat16, torch.float64:
             for layers in (
                 [nn.Linear(6, 2)],

@@ -57,6 +57,8 @@ TEST(every_layer_is_exported)
         if (a == WN_TANH)
             wn_append_layer_norm(model);
     }
+    for (int i = 0; i < model->parameter_count; i++) /* the norm's are all 1 and 0 at first */
+        wn_assign(model->parameters[i], wn_uniform(ctx, model->parameters[i]->shape, -1, 1));
     wn_tensor *no_bias = wn_uniform(ctx, WN_SHAPE(4, model->outputs), -9, 9);
     wni_append(model, (wni_layer){.kind = WNI_DENSE, .weight = no_bias});
     char *printed = run_exported(model, "best = pump_predict((float[]){1, -2, 0.5f}, y);");

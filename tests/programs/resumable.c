@@ -31,6 +31,7 @@ int main(int argc, char **argv)
         wn_append_dense(model, 8);
         wn_append_activation(model, activation);
     }
+    wn_append_layer_norm(model);
     wn_append_dropout(model, 0.1f);
     wn_append_dense(model, 3);
     wn_fit(model, wn_adamw(wn_parameters(model), &(wn_adamw_options){.lr = 0.01f}), data,

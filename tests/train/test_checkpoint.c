@@ -7,7 +7,7 @@
 
 typedef struct {
     uint64_t seed;
-    bool adamw, dropout, other_data;
+    bool adamw, dropout, layer_norm, other_data;
     float lr; /* default 0.05 */
     wn_fit_options fit;
 } recipe;
@@ -25,6 +25,8 @@ static wn_fit_result train(recipe r, const char *checkpoint, int64_t max_steps)
     model = wn_sequential(ctx, 12);
     wn_append_dense(model, 16);
     wn_append_activation(model, WN_RELU);
+    if (r.layer_norm)
+        wn_append_layer_norm(model);
     if (r.dropout)
         wn_append_dropout(model, 0.25f);
     wn_append_dense(model, 3);
@@ -74,6 +76,7 @@ static void assert_resumes(recipe r)
         if (stops[i])
             continue;
         assert_same_file(save_outcome("resumed"), expected);
+        assert_int_equal(part.best_epoch, whole.best_epoch);
         assert_int_equal(part.last.number, whole.last.number);
         assert_near(part.last.lr, whole.last.lr, 0);
         assert_near(part.last.training.loss, whole.last.training.loss, 1e-6);
@@ -93,6 +96,15 @@ TEST(every_engine_resumes_to_the_same_bits)
     }
 }
 
+TEST(so_do_layer_normalisation_and_early_stopping)
+{
+    assert_resumes((recipe){.layer_norm = true, .adamw = true});
+    recipe r = {.lr = 0.2f, .fit = {.epochs = 50, .patience = 3}};
+    wn_fit_result stopped = train(r, NULL, 0);
+    assert_in_range(stopped.best_epoch, 1, 46);
+    assert_resumes(r);
+}
+
 TEST(so_do_augmentation_step_decay_and_the_largest_seed)
 {
     assert_resumes((recipe){.fit = {.augment = {.shift = 1, .rotation = 10}}});
@@ -101,17 +113,19 @@ TEST(so_do_augmentation_step_decay_and_the_largest_seed)
                  .fit = {.schedule = WN_STEP_DECAY, .decay_epochs = 1, .in_order = true}});
 }
 
-static bool change_the_rate(const wn_epoch *epoch, void *user)
+static bool change_rate_and_freeze(const wn_epoch *epoch, void *user)
 {
     (void)user;
     if (epoch->number == 1)
         wn_set_lr(optimizer, 0.01f * (float)wn_item(wn_uniform(ctx, WN_SHAPE(1), 1, 2)));
+    if (epoch->number % 2)
+        wn_set_frozen(wn_layer_parameters(model, 0), epoch->number == 1);
     return true;
 }
 
 TEST(what_a_callback_did_is_kept)
 {
-    assert_resumes((recipe){.fit = {.on_epoch = change_the_rate}});
+    assert_resumes((recipe){.fit = {.on_epoch = change_rate_and_freeze}});
 }
 
 TEST(a_finished_run_can_be_made_longer_and_its_checkpoint_is_a_model)

@@ -39,8 +39,13 @@ static void read_checkpoint(wn_context *ctx)
     wn_model *model = wn_mlp(ctx, WN_SHAPE(3, 2), WN_RELU);
     wn_dataset *data = wn_dataset_from(wn_ones(ctx, WN_SHAPE(5, 3)), wn_ones(ctx, WN_SHAPE(5, 2)));
     wn_fit(model, wn_adamw(wn_parameters(model), &(wn_adamw_options){.lr = 0.1f}), data,
-           &(wn_fit_options){
-               .epochs = 9, .batch = 2, .checkpoint = path, .on_epoch = stop, .quiet = true});
+           &(wn_fit_options){.epochs = 9,
+                             .batch = 2,
+                             .validation = data,
+                             .patience = 2,
+                             .checkpoint = path,
+                             .on_epoch = stop,
+                             .quiet = true});
 }
 
 static const struct parser {
