@@ -7,12 +7,12 @@
 enum { CHUNK = 1024, CHUNKS_FOR_THREADS = 32 };
 
 static const struct {
-    int operands;
     size_t size; /* of an operand's element */
+    int operands;
     bool floats;
 } facts[] = {
 #define X(name, In, Out, operands, broadcasts, formula)                                            \
-    {operands, sizeof(In), _Generic((In)0, float : true, default : false)},
+    {sizeof(In), operands, _Generic((In)0, float : true, default : false)},
     WNI_FORMULAS
 #undef X
 };
