@@ -19,6 +19,7 @@ find_package(OpenMP COMPONENTS C)
 find_package(ZLIB REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+pkg_check_modules(STB REQUIRED IMPORTED_TARGET stb)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c src/*.cu)
 if(NOT WARPNET_HAVE_CUDA)
@@ -30,7 +31,8 @@ add_library(warpnet::warpnet ALIAS warpnet)
 set_target_properties(warpnet PROPERTIES POSITION_INDEPENDENT_CODE ON LINKER_LANGUAGE C
                       C_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
 target_include_directories(warpnet PUBLIC include PRIVATE src)
-target_link_libraries(warpnet PRIVATE Threads::Threads ZLIB::ZLIB PkgConfig::JANSSON PUBLIC m)
+target_link_libraries(warpnet PRIVATE Threads::Threads ZLIB::ZLIB PkgConfig::JANSSON PkgConfig::STB
+                      PUBLIC m)
 if(OpenMP_C_FOUND)
   target_link_libraries(warpnet PRIVATE OpenMP::OpenMP_C)
 else()

@@ -8,9 +8,11 @@
 #include "warpnet/dataset.h"
 #include "warpnet/elementwise.h"
 #include "warpnet/extend.h"
+#include "warpnet/features.h"
 #include "warpnet/files.h"
 #include "warpnet/fit.h"
 #include "warpnet/gradcheck.h"
+#include "warpnet/images.h"
 #include "warpnet/loss.h"
 #include "warpnet/matmul.h"
 #include "warpnet/model.h"
@@ -19,6 +21,7 @@
 #include "warpnet/rearrange.h"
 #include "warpnet/recording.h"
 #include "warpnet/reduce.h"
+#include "warpnet/tables.h"
 #include "warpnet/tensor.h"
 
 #endif

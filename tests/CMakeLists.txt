@@ -16,7 +16,7 @@ set_target_properties(warpnet_tests PROPERTIES LINKER_LANGUAGE C)
 target_include_directories(warpnet_tests PRIVATE . ../src)
 target_link_libraries(warpnet_tests PRIVATE warpnet PkgConfig::CMOCKA ZLIB::ZLIB Threads::Threads)
 # For runtime/test_faults.c, which makes allocations fail.
-target_link_libraries(warpnet_tests PRIVATE PkgConfig::JANSSON)
+target_link_libraries(warpnet_tests PRIVATE PkgConfig::JANSSON PkgConfig::STB)
 target_link_options(warpnet_tests PRIVATE
                     "LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=strdup,--wrap=free")
 target_compile_definitions(warpnet_tests PRIVATE FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")

@@ -18,7 +18,19 @@ wn_tensor *wn_targets(const wn_dataset *data);
 /* These give 0 on an error. */
 int64_t wn_rows(const wn_dataset *data);
 int64_t wn_features(const wn_dataset *data); /* numbers in a row of inputs */
-int64_t wn_classes(const wn_dataset *data);  /* the highest label plus 1, or 0 for numbers; waits */
+int64_t wn_classes(const wn_dataset *data);  /* 0 for numbers; may wait for the highest label */
+int64_t wn_outputs(const wn_dataset *data);  /* that a model needs: one a class, or one a target */
+
+typedef struct {
+    double validation; /* the share of the rows to hold out, from 0 to less than 1 */
+    bool tail;         /* hold out the last rows, as for a time series, and not random ones */
+} wn_split_options;
+
+/* A copy of the rows to train on, in their order. wn_validation of it gives the others. A table is
+ * split while it is read instead, so that only its training rows set its scaling. */
+wn_dataset *wn_split(const wn_dataset *data, const wn_split_options *options);
+/* The rows that were held out of `data`, which owns them, or NULL if there are none. */
+const wn_dataset *wn_validation(const wn_dataset *data);
 
 WN_END_API
 

@@ -7,6 +7,7 @@ static void destroy(void *object)
     wn_dataset *data = object;
     wni_drop(data->inputs);
     wni_drop(data->targets);
+    wni_drop(data->validation);
     wni_preprocessing_release(data->preprocessing);
 }
 
@@ -52,6 +53,15 @@ wn_dataset *wn_dataset_from(const wn_tensor *inputs, const wn_tensor *targets)
     return wni_end(ctx, data);
 }
 
+wn_dataset *wni_dataset_with(const wn_tensor *inputs, const wn_tensor *targets,
+                             wni_preprocessing *p)
+{
+    wn_dataset *data = wn_dataset_from(inputs, targets);
+    if (data)
+        data->preprocessing = wni_preprocessing_hold(p);
+    return data;
+}
+
 wn_tensor *wn_inputs(const wn_dataset *data)
 {
     bool usable = wni_enter(__func__, data, &wni_dataset_kind);
@@ -79,8 +89,17 @@ int64_t wn_classes(const wn_dataset *data)
     wn_context *ctx = wni_enter(__func__, data, &wni_dataset_kind);
     if (!ctx || data->targets->dtype != WN_INT32)
         return 0;
+    if (wni_preprocessing_classes(data->preprocessing))
+        return wni_preprocessing_outputs(data->preprocessing);
     wni_begin(ctx);
     double highest = wn_item(wn_max(wn_cast(data->targets, WN_FLOAT32), WN_ALL));
     wni_end(ctx, NULL);
     return highest >= 0 ? (int64_t)highest + 1 : 0;
+}
+
+int64_t wn_outputs(const wn_dataset *data)
+{
+    if (!wni_enter(__func__, data, &wni_dataset_kind))
+        return 0;
+    return data->targets->dtype == WN_INT32 ? wn_classes(data) : data->targets->shape.dims[1];
 }

@@ -10,8 +10,20 @@ struct wn_dataset {
     wn_tensor *targets; /* int32 [rows], or float32 [rows, outputs] */
     int64_t rows, features;
     struct wni_preprocessing *preprocessing; /* or NULL */
+    wn_dataset *validation;                  /* or NULL */
+    int64_t rows_dropped;
 };
 
+/* What becomes of a row. */
+enum { WNI_TRAINED_ON, WNI_HELD_OUT, WNI_DROPPED };
+
 extern const wni_kind wni_dataset_kind;
+
+/* Each row's part, for free(), and the number of rows in the first two parts. */
+uint8_t *wni_choose_parts(wn_context *ctx, int64_t rows, const wn_split_options *options,
+                          int64_t counts[2]);
+/* wn_dataset_from, with what its rows mean. */
+wn_dataset *wni_dataset_with(const wn_tensor *inputs, const wn_tensor *targets,
+                             struct wni_preprocessing *p);
 
 #endif

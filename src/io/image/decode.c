@@ -1,0 +1,214 @@
+/* One image file. stb_image decodes it; the checks before, and the turning and resizing, are here.
+ */
+#include <limits.h>
+#include <stb_image.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "io/image/image.h"
+
+enum { MOST_PIXELS = 1 << 28 };
+
+typedef struct {
+    wni_file file;
+    int width, height, channels; /* as stored */
+    int orientation;             /* EXIF's, from 1 to 8 */
+    size_t scan;                 /* where a JPEG's pixels begin */
+} image;
+
+static uint32_t number_at(const uint8_t *p, int bytes, bool big_endian)
+{
+    uint32_t value = 0;
+    for (int i = 0; i < bytes; i++)
+        value = value << 8 | p[big_endian ? i : bytes - 1 - i];
+    return value;
+}
+
+static int orientation_in_tiff(const uint8_t *tiff, size_t size)
+{
+    bool big = *tiff == 'M';
+    size_t at = (size_t)number_at(tiff + 4, 4, big) + 2;
+    for (uint32_t left = at <= size ? number_at(tiff + at - 2, 2, big) : 0; left && at + 12 <= size;
+         left--, at += 12)
+        if (number_at(tiff + at, 2, big) == 0x112) {
+            uint32_t value = number_at(tiff + at + 8, 2, big);
+            return value >= 1 && value <= 8 ? (int)value : 1;
+        }
+    return 1;
+}
+
+/* Walks a JPEG's segments up to the start of its pixels. */
+static void read_segments(image *m)
+{
+    const uint8_t *data = m->file.data;
+    size_t at = 2, size = m->file.size;
+    while (*data == 0xff && at + 4 <= size && data[at] == 0xff && data[at + 1] != 0xda) {
+        size_t length = number_at(data + at + 2, 2, true);
+        if (data[at + 1] == 0xe1 && length >= 16 && at + 2 + length <= size &&
+            memcmp(data + at + 4, "Exif\0", 6) == 0)
+            m->orientation = orientation_in_tiff(data + at + 10, length - 8);
+        at += data[at + 1] == 0xff ? 1 : 2 + length; /* a marker may be padded */
+    }
+    m->scan = at;
+}
+
+/* The most pixels that one byte can stand for in a file's format, or 0 for an unknown format. */
+static double densest(const wni_file *file)
+{
+    static const struct {
+        const char *magic;
+        double pixels;
+    } formats[] = {
+        {"\x89PNG", 8 * 1032}, {"\xff\xd8\xff", 1024}, {"GIF8", 4096}, {"BM", 8}, {"P5", 1},
+        {"P6", 1 / 3.0}};
+    for (size_t i = 0; i < sizeof formats / sizeof *formats; i++)
+        if (strncmp((const char *)file->data, formats[i].magic, strlen(formats[i].magic)) == 0)
+            return formats[i].pixels;
+    return 0;
+}
+
+/* A PNM header is four words, among which comments may stand, and a space. */
+static size_t pnm_header_bytes(const char *text)
+{
+    const char *p = text, *spaces = " \t\r\n";
+    for (int words = 0; words < 4 && *p;
+         words += *p != '#', p += strcspn(p, *p == '#' ? "\r\n" : spaces))
+        p += strspn(p, spaces);
+    return (size_t)(p - text) + 1;
+}
+
+/* stb_image makes up the missing part of these formats in silence. */
+static bool is_cut_short(const image *m)
+{
+    const uint8_t *data = m->file.data;
+    size_t size = m->file.size;
+    if (*data == 'B')
+        return number_at(data + 2, 4, false) > size;
+    if (*data == 'P')
+        return pnm_header_bytes((const char *)data) + (size_t)m->width * m->height * m->channels >
+               size;
+    for (size_t at = m->scan; *data == 0xff && at + 1 < size; at++)
+        if (data[at] == 0xff && data[at + 1] == 0xd9)
+            return false;
+    return *data == 0xff;
+}
+
+static bool fail_to_decode(const char *path, wni_io_error *error)
+{
+    return wni_io_fail(error, WN_ERROR_FORMAT,
+                       "%s is damaged, or a kind of image that cannot be read (%s)", path,
+                       stbi_failure_reason());
+}
+
+/* The caller frees the file's data even if this fails. */
+static bool open_image(image *m, const char *path, wni_io_error *error)
+{
+    const wni_file *file = &m->file;
+    if (!wni_file_read(path, &m->file, error))
+        return false;
+    if (densest(file) == 0)
+        return wni_file_is_not(path, file, "a PNG, JPEG, BMP, GIF or binary PNM image", error);
+    int size = file->size < INT_MAX ? (int)file->size : 0;
+    if (!stbi_info_from_memory(file->data, size, &m->width, &m->height, &m->channels))
+        return fail_to_decode(path, error);
+    m->height = abs(m->height); /* negative in a BMP that begins at the top */
+    m->orientation = 1;
+    read_segments(m);
+    double pixels = (double)m->width * m->height;
+    if (pixels > densest(file) * size || is_cut_short(m))
+        return wni_io_fail(
+            error, WN_ERROR_FORMAT,
+            "%s is cut short: its %d bytes do not hold the %d x %d pixels that its header claims",
+            path, size, m->width, m->height);
+    if (pixels < 1 || pixels > MOST_PIXELS)
+        return wni_io_fail(error, WN_ERROR_FORMAT, "%s has %d x %d pixels; an image has 1 to 2^28",
+                           path, m->width, m->height);
+    if (*file->data == 'P' && stbi_is_16_bit_from_memory(file->data, size))
+        return wni_io_fail(error, WN_ERROR_FORMAT, "%s is a 16-bit PNM image; convert it to PNG",
+                           path);
+    return true;
+}
+
+static wni_image_shape upright_shape(const image *m)
+{
+    bool sideways = m->orientation > 4;
+    return (wni_image_shape){sideways ? m->width : m->height, sideways ? m->height : m->width,
+                             m->channels > 2 ? 3 : 1};
+}
+
+bool wni_image_measure(const char *path, wni_image_shape *shape, wni_io_error *error)
+{
+    image m = {0};
+    bool good = open_image(&m, path, error);
+    *shape = upright_shape(&m);
+    free(m.file.data);
+    return good;
+}
+
+/* The upright image: the pixel at (y, x) is the four bytes at first + y * down + x * right. */
+typedef struct {
+    const uint8_t *first;
+    int64_t height, width, down, right;
+} view;
+
+static view upright_view(const image *m, const uint8_t *rgba)
+{
+    /* EXIF names the stored corner that belongs at the top left, and whether the axes swap. */
+    int corner = (m->orientation - 1) % 4;
+    bool sideways = m->orientation > 4, odd = corner == 1 || corner == 2, late = corner >= 2;
+    bool from_right = sideways ? late : odd, from_bottom = sideways ? odd : late;
+    wni_image_shape shape = upright_shape(m);
+    int64_t along = from_right ? -4 : 4, across = (int64_t)m->width * (from_bottom ? -4 : 4);
+    rgba +=
+        (from_right ? -along * (m->width - 1) : 0) + (from_bottom ? -across * (m->height - 1) : 0);
+    return (view){rgba, shape.height, shape.width, sideways ? along : across,
+                  sideways ? across : along};
+}
+
+/* How much of old pixel `from` lies under new pixel `to`, on an axis cut into old * new units. */
+static int64_t overlap(int64_t from, int64_t to, int64_t old, int64_t new)
+{
+    int64_t start = from * new > to *old ? from *new : to *old;
+    return ((from + 1) * new < (to + 1) * old ? (from + 1) * new : (to + 1) * old) - start;
+}
+
+/* A new pixel is the mean of the area that it covers, so thin strokes fade and never vanish. */
+static void average(const view *v, wni_image_shape shape, int64_t row, int64_t column, uint8_t *to)
+{
+    int64_t ink[3] = {0}; /* the distance from white, weighted by area and opacity */
+    int64_t left = column * v->width / shape.width;
+    for (int64_t y = row * v->height / shape.height; y * shape.height < (row + 1) * v->height;
+         y++) {
+        int64_t tall = overlap(y, row, v->height, shape.height);
+        for (int64_t x = left; x * shape.width < (column + 1) * v->width; x++) {
+            const uint8_t *pixel = v->first + y * v->down + x * v->right;
+            int64_t weight = tall * overlap(x, column, v->width, shape.width) * pixel[3];
+            for (int c = 0; c < 3; c++)
+                ink[c] += weight * (255 - pixel[c]);
+        }
+    }
+    if (shape.channels == 1) /* luma, by ITU-R BT.601 */
+        ink[0] = (299 * ink[0] + 587 * ink[1] + 114 * ink[2]) / 1000;
+    int64_t whole = 255 * v->height * v->width;
+    for (int c = 0; c < shape.channels; c++)
+        to[c] = (uint8_t)(255 - (ink[c] + whole / 2) / whole);
+}
+
+bool wni_image_read(const char *path, wni_image_shape shape, uint8_t *pixels, wni_io_error *error)
+{
+    image m = {0};
+    uint8_t *rgba = NULL;
+    if (open_image(&m, path, error) &&
+        !(rgba = stbi_load_from_memory(m.file.data, (int)m.file.size, &m.width, &m.height,
+                                       &m.channels, 4)))
+        fail_to_decode(path, error);
+    free(m.file.data);
+    if (!rgba)
+        return false;
+    view v = upright_view(&m, rgba);
+    for (int row = 0; row < shape.height; row++)
+        for (int column = 0; column < shape.width; column++, pixels += shape.channels)
+            average(&v, shape, row, column, pixels);
+    stbi_image_free(rgba);
+    return true;
+}

@@ -1,0 +1,87 @@
+/* Tables in text files. wni_table_open looks at the start of the file and lists the columns; the
+ * caller may change their kinds; wni_table_load then reads every row, on several threads. */
+#ifndef WNI_TABLE_H
+#define WNI_TABLE_H
+
+#include "io/io.h"
+#include "warpnet/tables.h"
+
+enum { WNI_UNIT_BYTES = 12, WNI_CELL_BYTES = 1000 };
+
+typedef enum { WNI_SKIPPED, WNI_NUMBERS, WNI_TEXT } wni_table_kind;
+
+typedef struct {
+    char *name; /* valid UTF-8, and unique */
+    wni_table_kind kind;
+    bool blank;                /* no row at the start of the file has a value in it */
+    bool mixed;                /* text, though most of its cells are whole numbers */
+    unsigned styles;           /* the ways to read its numbers or dates that are still open */
+    char unit[WNI_UNIT_BYTES]; /* what stands beside each of its numbers, such as "kg" or "$" */
+    int64_t slot;              /* its place among the values of a row */
+    struct json_t *codes;      /* text: an object that numbers the categories, in no fixed order */
+} wni_table_column;
+
+/* Some rows. A value is its slot's origin plus a float: half the memory of doubles, and a column
+ * of timestamps still keeps its detail. */
+typedef struct {
+    int64_t rows;
+    int64_t first_line, line_count;
+    double *origins;
+    float *offsets; /* [rows, slots] */
+    int32_t *lines; /* of each row, after first_line; complemented if the row is short of cells */
+    size_t bytes;
+} wni_table_block;
+
+typedef struct {
+    const char *path;
+    char separator;
+    int64_t column_count;
+    wni_table_column *columns;
+    int64_t least_cells; /* a row with fewer is short, and all its values count as missing */
+
+    /* Lines count from 1, and 0 means none. */
+    int64_t header_line, data_line;
+    int64_t skipped_line; /* the first one above the data that is neither blank nor the header */
+    int64_t total_line;   /* a last row of totals, which is left out */
+
+    int64_t slots, rows, block_count;
+    wni_table_block *blocks;
+    double *values; /* of the row that a walk has reached */
+    struct wni_text *text;
+} wni_table;
+
+/* A row that holds `known_name`, if that is not NULL, is taken for the header. `path` and `error`
+ * must outlast the table. Close it even after a failure. */
+bool wni_table_open(wni_table *table, const char *path, const wn_table_format *format,
+                    const char *known_name, wni_io_error *error);
+bool wni_table_load(wni_table *table, int threads, wni_io_error *error);
+void wni_table_close(wni_table *table);
+
+/* A pass over the rows: for (wni_walk w = {0}; wni_table_next(table, &w);) */
+typedef struct {
+    bool last_pass; /* return the memory of the rows behind to the system */
+    int64_t row, line;
+    bool is_short;
+    const double *values; /* by slot: numbers, the codes of categories, or NaN if missing */
+    int64_t block, taken, passed;
+} wni_walk;
+
+bool wni_table_next(wni_table *table, wni_walk *walk);
+
+/* Whether two texts differ at most in letter case, spaces and punctuation. */
+bool wni_alike(const char *a, const char *b);
+/* The form in which names and categories are kept: trimmed UTF-8 with composed accents, from the
+ * first WNI_CELL_BYTES of the bytes. Bytes that are not UTF-8 are read as Windows-1252. */
+typedef struct {
+    char text[3 * WNI_CELL_BYTES + 1];
+} wni_clean_text;
+
+const char *wni_clean(const char *bytes, size_t size, wni_clean_text *clean);
+/* Reads digits with a sign, this decimal mark and an exponent. Returns their end, or NULL. */
+const char *wni_plain_number(const char *text, char mark, double *value);
+/* A cell on its own: a number with a decimal point, a date with the year first, or NaN if it is
+ * missing. False if it is none of these. */
+bool wni_lone_number(const char *text, double *value);
+bool wni_is_missing(const char *text, wni_table_kind kind);
+
+#endif
