@@ -1,7 +1,9 @@
-/* Fits a linear model by gradient descent, to generated data whose coefficients are known. */
+/* Fits a linear model by gradient descent: to a table, or to generated data whose coefficients are
+ * known. */
 #include <math.h>
+#include <stdlib.h>
 
-#include "support/cli.h"
+#include "support/table_flags.h"
 
 enum { FIRST_ROUND = 32, LAST_ROUND = 1 << 17 };
 
@@ -41,36 +43,128 @@ static int descend(const wn_tensor *x, const wn_tensor *y, wn_tensor *w)
     return 0;
 }
 
+/* Without an intercept, columns keep their means, and large means make them all nearly parallel.
+ * This matrix shrinks that one direction, so the descent is no slower. */
+static wn_tensor *shrink_means(const wn_tensor *x)
+{
+    wn_context *ctx = wn_context_of(x);
+    wn_tensor *means = wn_reshape(wn_mean(x, 0), WN_SHAPE(-1, 1));
+    wn_tensor *places = wn_arange(ctx, wn_dim(x, 1));
+    wn_tensor *identity = wn_equal(places, wn_reshape(places, WN_SHAPE(-1, 1)));
+    double root = hypot(1, length_of(means));
+    return wn_sub(identity, wn_div_scalar(wn_mul(means, wn_transpose(means, 0, 1)),
+                                          (float)(root * (root + 1))));
+}
+
+/* Sets a coefficient for each feature in the file's units, then the intercept. Returns R^2. */
+static double fit(cli *app, const wn_dataset *data, bool intercept, double *found, float *shifts,
+                  float *gains)
+{
+    wn_tensor *x = wn_inputs(data), *y = wn_targets(data);
+    wn_context *ctx = wn_context_of(x);
+    int64_t count = wn_features(data);
+    wn_feature target = wn_output_feature(data, 0);
+    wn_get(wn_mean(wn_mul(x, x), 0), gains, count);
+    for (int64_t i = 0; i < count; i++) {
+        wn_feature f = wn_input_feature(data, i);
+        shifts[i] = intercept ? 0 : (float)(f.offset / f.scale);
+        gains[i] = gains[i] > 0 ? 1 / sqrtf(gains[i]) : 1; /* evens out rare categories */
+        if (intercept && f.category && f.column != wn_input_feature(data, i - 1).column)
+            gains[i] = 0; /* a column's first category is the baseline of the others */
+    }
+    x = wn_mul(wn_add(x, wn_tensor_from(ctx, WN_SHAPE(count), shifts)),
+               wn_tensor_from(ctx, WN_SHAPE(count), gains));
+    wn_tensor *basis = intercept ? NULL : shrink_means(x);
+    x = intercept ? wn_concat(WN_TENSORS(x, wn_ones(ctx, wn_shape_of(y))), 1) : wn_matmul(x, basis);
+    y = intercept ? y : wn_add_scalar(y, (float)(target.offset / target.scale));
+
+    wn_tensor *w = wn_trainable(wn_zeros(ctx, WN_SHAPE(count + intercept, 1)));
+    if (!descend(x, y, w) && !wn_error(ctx))
+        cli_fail(app, CLI_FAILURE,
+                 "the descent has not converged; are some columns nearly the same?");
+    double spread = wn_item(intercept ? wn_variance(y, WN_ALL, 0) : wn_mean(wn_mul(y, y), WN_ALL));
+    double r2 = 1 - wn_item(wn_mse(wn_matmul(x, w), y)) / spread;
+
+    float *weights = shifts;
+    wn_get(intercept ? w : wn_matmul(basis, w), weights, count + intercept);
+    found[count] = intercept ? target.offset + target.scale * weights[count] : 0;
+    for (int64_t i = 0; i < count; i++) {
+        wn_feature f = wn_input_feature(data, i);
+        found[i] = target.scale * weights[i] * gains[i] / f.scale;
+        found[count] -= intercept ? found[i] * f.offset : 0;
+    }
+    return r2;
+}
+
+static void report(cli *app, const wn_dataset *data, const double *found, double r2)
+{
+    int64_t count = wn_features(data);
+    const char *target = wn_output_feature(data, 0).column;
+    printf("%s from %lld rows, R^2 %.6f\n", target ? target : "y", (long long)wn_rows(data), r2);
+    printf("%15.8g  intercept\n", found[count]);
+    json_number(app, "rows", (double)wn_rows(data));
+    json_number(app, "rows_dropped", (double)wn_rows_dropped(data));
+    json_number(app, "intercept", found[count]);
+    json_begin_object(app, "coefficients");
+    for (int64_t i = 0; i < count; i++) {
+        wn_feature f = wn_input_feature(data, i);
+        char name[8192];
+        if (f.column)
+            snprintf(name, sizeof name, f.category ? "%s=%s" : "%s", f.column, f.category);
+        else
+            snprintf(name, sizeof name, "x%d", (int)i);
+        printf("%15.8g  %s\n", found[i], name);
+        json_number(app, name, found[i]);
+    }
+    json_end(app);
+    json_number(app, "r2", r2);
+}
+
+static wn_dataset *generate(wn_context *ctx)
+{
+    printf("generated y = 4 + 2 x0 - 3.5 x1 + 0.25 x2, plus noise of size 0.1\n");
+    wn_tensor *x = wn_normal(ctx, WN_SHAPE(10000, 3), 0, 1);
+    wn_tensor *slopes = wn_tensor_from(ctx, WN_SHAPE(3, 1), (float[]){2, -3.5f, 0.25f});
+    return wn_dataset_from(
+        x, wn_add(wn_matmul(x, slopes), wn_normal(ctx, WN_SHAPE(10000, 1), 4, 0.1f)));
+}
+
 int main(int argc, char **argv)
 {
+    cli_list file = {0};
+    wn_table_options table = {.task = WN_REGRESSION};
+    format_flags format = {0};
+    bool no_intercept = false;
+    const flag flags[] = {
+        flag_arguments("[FILE]", &file, 0, 1, "a table; without one, data is generated"),
+        flag_string("--target", "NAME|INDEX", &table.target,
+                    "the column to fit, from 0; else the last"),
+        flag_string("--ignore", "A,B", &table.ignore, "columns to leave out"),
+        flag_string("--text", "A,B", &table.text, "columns to read as categories"),
+        flag_switch("--no-intercept", &no_intercept, "make the fit pass through zero"),
+        FORMAT_FLAGS(&format),
+    };
     cli app;
-    if (!cli_parse(&app, argc, argv, "Fits a linear model by gradient descent.", NULL, 0))
+    if (!cli_parse(&app, argc, argv, "Fits a linear model by gradient descent.", flags,
+                   COUNT(flags)))
         return app.status;
-    wn_context *ctx = cli_open(&app);
-    enum { ROWS = 10000 };
-    const char *names[] = {"x0", "x1", "x2", "intercept"};
-    float truth[] = {2, -3.5f, 0.25f, 4}, found[4] = {0};
-    wn_tensor *x = wn_concat(
-        WN_TENSORS(wn_normal(ctx, WN_SHAPE(ROWS, 3), 0, 1), wn_ones(ctx, WN_SHAPE(ROWS, 1))), 1);
-    wn_tensor *y = wn_add(wn_matmul(x, wn_tensor_from(ctx, WN_SHAPE(4, 1), truth)),
-                          wn_normal(ctx, WN_SHAPE(ROWS, 1), 0, 0.1f));
-    wn_tensor *w = wn_trainable(wn_zeros(ctx, WN_SHAPE(4, 1)));
-    int steps = descend(x, y, w);
-    double r2 = 1 - wn_item(wn_mse(wn_matmul(x, w), y)) / wn_item(wn_variance(y, WN_ALL, 0));
-    if (wn_get(w, found, 4) == WN_OK && !steps)
-        cli_fail(&app, CLI_FAILURE, "the descent has not converged");
-    if (steps) {
-        printf("%d rows, %d steps, R^2 %.6f\n", ROWS, steps, r2);
-        for (int i = 0; i < 4; i++)
-            printf("%14.7g  %s (really %g)\n", found[i], names[i], truth[i]);
+
+    wn_context *ctx = cli_open_for_files(&app);
+    table.format = format_of(format);
+    wn_dataset *data = file.count ? wn_read_table(ctx, file.items[0], &table) : generate(ctx);
+    size_t terms = (size_t)wn_features(data) + 1;
+    double *found = calloc(terms, sizeof *found);
+    float *scratch = calloc(2 * terms, sizeof *scratch);
+    if (wn_outputs(data) > 1)
+        cli_fail(&app, CLI_USAGE, "--target takes one column");
+    else if (!found || !scratch)
+        cli_fail(&app, CLI_FAILURE, "out of memory");
+    else if (data) {
+        double r2 = fit(&app, data, !no_intercept, found, scratch, scratch + terms);
+        if (!wn_error(ctx) && !app.status)
+            report(&app, data, found, r2);
     }
-    json_number(&app, "rows", ROWS);
-    json_number(&app, "rows_dropped", 0);
-    json_number(&app, "intercept", found[3]);
-    json_begin_object(&app, "coefficients");
-    for (int i = 0; i < 3; i++)
-        json_number(&app, names[i], found[i]);
-    json_end(&app);
-    json_number(&app, "r2", r2);
+    free(found);
+    free(scratch);
     return cli_close(&app, ctx);
 }
