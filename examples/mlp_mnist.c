@@ -28,9 +28,9 @@ static wn_dataset *rows_of(const wn_dataset *data, int64_t start, int64_t stop)
                            wn_slice(wn_targets(data), 0, start, stop));
 }
 
-static bool after_epoch(const wn_epoch *epoch, void *history)
+static bool until_interrupted(const wn_epoch *epoch, void *user)
 {
-    curves_add(history, epoch);
+    (void)epoch, (void)user;
     return !cli_interrupted();
 }
 
@@ -82,7 +82,6 @@ int main(int argc, char **argv)
     train = holdout ? rows_of(train, 0, kept) : train;
     wn_model *net = load ? wn_load(ctx, load) : new_model(ctx, hidden, epochs ? train : test);
     wn_fit_result run = {.us_per_step = NAN};
-    curves history = {0};
     if (epochs) {
         cli_catch_interrupt();
         run = wn_fit(net, wn_sgd(wn_parameters(net), &sgd), train,
@@ -95,8 +94,7 @@ int main(int argc, char **argv)
                                        .warmup_steps = warmup,
                                        .checkpoint = checkpoint,
                                        .checkpoint_seconds = 5,
-                                       .on_epoch = after_epoch,
-                                       .user = &history,
+                                       .on_epoch = until_interrupted,
                                        .engine = (wn_engine)engine});
     }
     wn_metrics score = wn_evaluate(net, test, NULL);
@@ -111,9 +109,8 @@ int main(int argc, char **argv)
                    wn_device_name(ctx), run.us_per_step, wn_engine_name(run.engine));
         printf("%s accuracy %.2f%%, loss %.4f\n", part, 100 * score.accuracy, score.loss);
         draw_mistakes(&app, mistakes, net, test);
-        draw_curves(&app, plot, &history, part);
+        draw_curves(&app, plot, wn_history_of(net), part);
     }
-    free(history.epochs);
     json_string(&app, "engine", epochs ? wn_engine_name(run.engine) : NULL);
     json_number(&app, holdout ? "validation_accuracy" : "test_accuracy", score.accuracy);
     json_number(&app, holdout ? "validation_loss" : "test_loss", score.loss);

@@ -1,7 +1,6 @@
 /* Learning curves as SVG: two panels side by side, each with a logarithmic axis. */
 #include <errno.h>
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "pictures.h"
@@ -11,16 +10,8 @@ enum { PANEL = LEFT + WIDTH + RIGHT };
 
 static const char *const colours[] = {"#2166ac", "#d6601d"};
 
-void curves_add(curves *c, const wn_epoch *epoch)
-{
-    wn_epoch *grown = realloc(c->epochs, (size_t)(c->count + 1) * sizeof *grown);
-    if (grown)
-        (c->epochs = grown)[c->count++] = *epoch;
-    c->incomplete |= !grown;
-}
-
 typedef struct {
-    const curves *c;
+    wn_history run;
     bool errors;                   /* else the loss */
     double first, last, low, high; /* the ends of the axes */
 } panel;
@@ -28,7 +19,7 @@ typedef struct {
 /* Series 0 is training. A logarithmic axis has no place for what is zero or was not measured. */
 static double value_of(const panel *p, int series, int64_t i)
 {
-    const wn_metrics *m = series ? &p->c->epochs[i].validation : &p->c->epochs[i].training;
+    const wn_metrics *m = series ? &p->run.epochs[i].validation : &p->run.epochs[i].training;
     double value = p->errors ? 100 * (1 - m->accuracy) : m->loss;
     return value > 0 && isfinite(value) ? value : NAN;
 }
@@ -54,7 +45,7 @@ static double round_number(int i)
 static void draw_axes(FILE *svg, panel *p)
 {
     double least = NAN, most = NAN;
-    for (int64_t i = 0; i < 2 * p->c->count; i++) {
+    for (int64_t i = 0; i < 2 * p->run.count; i++) {
         least = fmin(least, value_of(p, (int)(i % 2), i / 2));
         most = fmax(most, value_of(p, (int)(i % 2), i / 2));
     }
@@ -79,9 +70,9 @@ static void draw_axes(FILE *svg, panel *p)
     while (6 * round_number(step) < p->last - p->first)
         step++;
     int64_t stride = llround(round_number(step));
-    for (int64_t i = 0; i < p->c->count; i++) {
-        double epoch = (double)p->c->epochs[i].number;
-        if (p->c->epochs[i].number % stride == 0)
+    for (int64_t i = 0; i < p->run.count; i++) {
+        double epoch = (double)p->run.epochs[i].number;
+        if (p->run.epochs[i].number % stride == 0)
             fprintf(svg, "<text x='%.1f' y='%d' text-anchor='middle'>%.0f</text>\n", x_of(p, epoch),
                     HEIGHT + 18, epoch);
     }
@@ -92,14 +83,14 @@ static void draw_series(FILE *svg, const panel *p, int series, const char *name)
 {
     fprintf(svg, "<path fill='none' stroke='%s' stroke-width='2' d='", colours[series]);
     bool joined = false;
-    for (int64_t i = 0; i < p->c->count; i++) {
-        double value = value_of(p, series, i), epoch = (double)p->c->epochs[i].number;
+    for (int64_t i = 0; i < p->run.count; i++) {
+        double value = value_of(p, series, i), epoch = (double)p->run.epochs[i].number;
         if (!isnan(value)) /* "h0" makes a lone point a dot */
             fprintf(svg, "%c%.1f %.1f%s", joined ? 'L' : 'M', x_of(p, epoch), y_of(p, value),
                     joined ? "" : "h0");
         joined = !isnan(value);
     }
-    const wn_epoch *last = &p->c->epochs[p->c->count - 1];
+    const wn_epoch *last = &p->run.epochs[p->run.count - 1];
     const wn_metrics *m = series ? &last->validation : &last->training;
     fprintf(svg, "'/>\n<text x='%d' y='-14' text-anchor='end' fill='%s'>%s ",
             series ? WIDTH : WIDTH - 130, colours[series], name);
@@ -109,13 +100,12 @@ static void draw_series(FILE *svg, const panel *p, int series, const char *name)
         fprintf(svg, "%.3g</text>\n", m->loss);
 }
 
-void draw_curves(cli *app, const char *path, const curves *c, const char *held_out)
+void draw_curves(cli *app, const char *path, wn_history run, const char *held_out)
 {
     if (!path || app->status)
         return;
-    if (!c->count || c->incomplete) {
-        cli_fail(app, CLI_FAILURE, "cannot draw %s: %s", path,
-                 c->incomplete ? "out of memory" : "no epoch was run");
+    if (!run.count) {
+        cli_fail(app, CLI_FAILURE, "cannot draw %s: no epoch was run", path);
         return;
     }
     FILE *svg = fopen(path, "w");
@@ -129,8 +119,8 @@ void draw_curves(cli *app, const char *path, const curves *c, const char *held_o
             " stroke-linejoin='round'>\n<rect width='100%%' height='100%%' fill='white'/>\n",
             2 * PANEL, TOP + HEIGHT + BOTTOM);
     for (int side = 0; side < 2; side++) {
-        panel p = {c, side, .first = (double)c->epochs[0].number,
-                   .last = (double)c->epochs[c->count - 1].number};
+        panel p = {run, side, .first = (double)run.epochs[0].number,
+                   .last = (double)run.epochs[run.count - 1].number};
         fprintf(svg,
                 "<g transform='translate(%d %d)'>\n"
                 "<text y='-14' font-size='14' font-weight='bold'>%s</text>\n",

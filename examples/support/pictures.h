@@ -5,17 +5,8 @@
 
 #include "cli.h"
 
-/* The epochs of a run. It starts as {0}; free `epochs` when done. */
-typedef struct {
-    wn_epoch *epochs;
-    int64_t count;
-    bool incomplete; /* memory ran out */
-} curves;
-
-void curves_add(curves *c, const wn_epoch *epoch);
-
 /* An SVG of the loss and the share of errors in each epoch. `held_out` names the validation set. */
-void draw_curves(cli *app, const char *path, const curves *c, const char *held_out);
+void draw_curves(cli *app, const char *path, wn_history run, const char *held_out);
 /* A PNG of the first images that a classifier gets wrong. The inputs are [rows, height, width]. */
 void draw_mistakes(cli *app, const char *path, const wn_model *net, const wn_dataset *data);
 
