@@ -44,6 +44,7 @@ if(TARGET gpu_tour)
 endif()
 
 if(WARPNET_EXAMPLES)
+  add_subdirectory(docs)
   add_subdirectory(programs)
   add_subdirectory(commands)
 endif()
