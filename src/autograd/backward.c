@@ -80,7 +80,12 @@ wn_status wn_backward(wn_tensor *loss)
     wni_begin(ctx);
     ctx->no_grad++;
     wni_node *queue = NULL;
-    wn_tensor *one = wn_ones(ctx, loss->shape);
+    if (loss->node->takes_null) { /* which spares a training step two launches */
+        queue = loss->node;
+        queue->holders++;
+        queue->next = NULL;
+    }
+    wn_tensor *one = queue ? NULL : wn_ones(ctx, loss->shape);
     if (one)
         deliver(loss, one, &queue);
     while (queue) {

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "nn/model.h"
+#include "ops/elementwise/map.h"
 
 wn_tensor *wni_run_layers(const wn_model *model, const wn_tensor *x, bool training)
 {
@@ -47,7 +48,7 @@ static wn_tensor *forward(const char *call, const wn_model *model, const wn_tens
     ctx->no_grad += !learn;
     wn_tensor *rows = wn_reshape(x, WN_SHAPE(x->count / model->inputs, model->inputs));
     if (x->dtype == WN_UINT8)
-        rows = wn_div_scalar(wn_cast(rows, WN_FLOAT32), 255);
+        rows = wni_map_new(ctx, WNI_MAP(WNI_PIXEL, rows));
     wn_tensor *y = wn_reshape(wni_run_layers(model, rows, learn && model->training), shape);
     ctx->no_grad -= !learn;
     return wni_end(ctx, y);

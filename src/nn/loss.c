@@ -69,9 +69,11 @@ enum { OUTPUTS, TARGETS, SLOPES, GAIN };
 static void loss_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
 {
     wn_tensor *const *kept = node->inputs;
-    grads[OUTPUTS] = wn_mul(kept[SLOPES], kept[GAIN] ? wn_mul(grad, kept[GAIN]) : grad);
+    wn_tensor *scale = !grad ? kept[GAIN] : kept[GAIN] ? wn_mul(grad, kept[GAIN]) : grad;
+    grads[OUTPUTS] = scale ? wn_mul(kept[SLOPES], scale) : kept[SLOPES];
     if (!wni_wants(node, TARGETS))
         return;
+    grad = grad ? grad : wn_ones(node->ctx, WN_SCALAR);
     if (*(const wn_loss_kind *)node->settings == WN_BINARY_CROSS_ENTROPY)
         grads[TARGETS] = wn_mul(kept[OUTPUTS], wn_div_scalar(grad, -(float)kept[OUTPUTS]->count));
     else
@@ -137,9 +139,12 @@ wn_tensor *wni_loss(const wn_tensor *outputs, const wn_tensor *targets,
     if (given)
         return wni_end(ctx, given);
     wn_tensor *gain = options->class_weights ? wni_view(results, WN_SCALAR, 1) : NULL;
-    return wni_end(ctx, wni_note(wni_view(results, WN_SCALAR, 0), loss_rule,
-                                 WNI_LIST(outputs, targets, slopes, gain), &options->kind,
-                                 sizeof options->kind));
+    wn_tensor *mean =
+        wni_note(wni_view(results, WN_SCALAR, 0), loss_rule,
+                 WNI_LIST(outputs, targets, slopes, gain), &options->kind, sizeof options->kind);
+    if (mean && mean->node)
+        mean->node->takes_null = true;
+    return wni_end(ctx, mean);
 }
 
 static void check_classes(const wn_loss_options *o, const wn_shape *logits, const wn_tensor *labels)

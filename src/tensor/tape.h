@@ -20,7 +20,8 @@ struct wni_node {
     uint64_t time;
     wni_rule rule;
     int input_count;
-    bool frozen; /* a trainable tensor that collects nothing for now */
+    bool takes_null; /* as the gradient 1, when a backward pass starts at this op */
+    bool frozen;     /* a trainable tensor that collects nothing for now */
     wn_tensor *inputs[WNI_MAX_INPUTS];
     wn_tensor *output;
     uint64_t versions; /* the sum of their blocks' versions when the op ran */

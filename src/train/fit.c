@@ -168,6 +168,7 @@ static bool ask_callback(wni_run *run, const wn_epoch *epoch)
 {
     wn_context *ctx = run->ctx;
     uint64_t freezes = ctx->freezes;
+    int layers = run->model->layer_count;
     wni_begin(ctx);
     wni_visit visit = wni_visit_begin(ctx);
     bool go_on = run->options.on_epoch(epoch, run->options.user);
@@ -175,11 +176,13 @@ static bool ask_callback(wni_run *run, const wn_epoch *epoch)
     wni_end(ctx, NULL);
     if (!wni_accept(ctx, run->model, &wni_model_kind) ||
         !wni_accept(ctx, run->optimizer, &wni_optimizer_kind) ||
-        !wni_accept(ctx, run->data, &wni_dataset_kind) || !go_on)
+        !wni_settle_task(run->model, run->data, &run->options.loss))
         return false;
-    if (ctx->freezes != freezes)
+    if (run->model->layer_count != layers)
+        wni_fail(ctx, WN_ERROR_STATE, "on_epoch appended a layer; do that between runs");
+    else if (go_on && ctx->freezes != freezes)
         wni_start_engine(run);
-    return true;
+    return go_on && !ctx->status;
 }
 
 static bool is_between_epochs(const wni_run *run)

@@ -51,6 +51,13 @@ static wn_model *assorted(void)
     return net;
 }
 
+TEST(bytes_are_read_as_fractions_of_255)
+{
+    wn_tensor *bytes = wn_reshape(wn_cast(wn_arange(ctx, 256), WN_UINT8), WN_SHAPE(2, 16, 8));
+    wn_tensor *fractions = wn_div_scalar(wn_cast(bytes, WN_FLOAT32), 255);
+    assert_near(relative_error(wn_predict(wn_sequential(ctx, 128), bytes), fractions), 0, 0);
+}
+
 TEST(a_copy_and_a_saved_file_predict_as_the_model_does)
 {
     wn_model *net = assorted();

@@ -24,6 +24,11 @@ TEST(losses_and_their_gradients_are_pytorchs)
         wn_backward(loss);
         assert_near(relative_error(loss, answer(cases[i].name, "loss")), 0, 3e-7);
         assert_near(relative_error(wn_grad(logits), answer(cases[i].name, "grad")), 0, 3e-7);
+        /* The same from the middle of a tape, twice as large and of the other sign. */
+        loss = wn_loss(logits, answer("", cases[i].targets), &cases[i].options);
+        wn_backward(wn_mul_scalar(loss, -2));
+        assert_near(relative_error(wn_neg(wn_grad(logits)), answer(cases[i].name, "grad")), 0,
+                    5e-7);
     }
 }
 
@@ -42,6 +47,18 @@ TEST(large_logits_give_exact_losses_and_gradients)
     assert_values(wn_grad(logits), 1e-7, -1 / 3.0, 1 / 3.0, 0);
     wn_tensor *masked = wn_tensor_from(ctx, WN_SHAPE(1, 3), (float[]){5, -INFINITY, 5});
     assert_values(wn_cross_entropy(masked, wn_arange(ctx, 1)), 1e-7, log(2));
+}
+
+TEST(a_backward_pass_from_a_loss_reaches_its_targets_and_runs_once)
+{
+    wn_tensor *x = wn_full(ctx, WN_SHAPE(2), 3), *targets = wn_trainable(wn_ones(ctx, WN_SHAPE(2)));
+    wn_backward(wn_binary_cross_entropy(x, targets));
+    assert_values(wn_grad(targets), 0, -1.5, -1.5);
+    wn_tensor *loss = wn_mse(x, targets);
+    wn_backward(loss);
+    assert_values(wn_grad(targets), 0, -3.5, -3.5);
+    wn_backward(loss);
+    assert_error(WN_ERROR_STATE, "an earlier backward pass freed the tape of wn_mse");
 }
 
 TEST(a_bad_label_is_named_with_its_row_and_halts_updates)

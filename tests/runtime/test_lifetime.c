@@ -123,20 +123,23 @@ TEST(memory_stays_flat_over_100000_steps)
 {
     skip_if_quick();
     wn_tensor *w = wn_trainable(wn_ones(ctx, WN_SCALAR));
+    wn_tensor *target = wn_full(ctx, WN_SCALAR, 5);
+    wn_optimizer *sgd = wn_sgd(WN_TENSORS(w), &(wn_sgd_options){.lr = 0.25f});
     wn_stats settled = {0};
     const wni_slab *newest_slab = NULL; /* of host memory for handles */
     for (int step = 0; step < 100000; step++) {
         wn_scope_begin(ctx);
-        wn_tensor *loss = wn_neg(w);
-        if (step % 10 == 0) /* the other tapes end unused */
+        wn_tensor *loss = wn_mse(w, target);
+        if (step % 10) /* the other tapes end unused */
             wn_backward(loss);
+        wn_step(sgd);
         wn_scope_end(ctx);
         if (step == 20000) {
             settled = wn_stats_of(ctx);
             newest_slab = ctx->slabs;
         }
     }
-    assert_values(wn_grad(w), 0, -10000);
+    assert_values(w, 1e-6, 5);
     assert_int_equal(wn_stats_of(ctx).peak_bytes, settled.peak_bytes);
     assert_true(ctx->options.uncached || wn_stats_of(ctx).allocations == settled.allocations);
     assert_ptr_equal(ctx->slabs, newest_slab);

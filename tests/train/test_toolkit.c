@@ -160,7 +160,29 @@ TEST(a_callback_can_thaw_a_layer_keep_a_copy_and_stop_the_run)
     assert_error(WN_ERROR_ARGUMENT, "all are frozen");
 }
 
-/* Nearby rows have the same label, so the network first learns and then overfits. */
+static bool meddle(const wn_epoch *epoch, void *user)
+{
+    const watcher *w = user;
+    (void)epoch;
+    if (w->copy)
+        wn_free(w->net);
+    else
+        wn_append_dense(w->net, 9);
+    return false;
+}
+
+TEST(a_callback_may_neither_grow_nor_free_the_model)
+{
+    watcher w = {starting_model(), NULL};
+    wn_fit_options options = {2, .on_epoch = meddle, .user = &w, .quiet = true};
+    wn_fit(w.net, sgd_of(w.net, 0), rows_of(0, 37), &options);
+    assert_error(WN_ERROR_STATE, "on_epoch appended a layer");
+    w.copy = w.net;
+    wn_fit(w.net, sgd_of(w.net, 0), rows_of(0, 37), &options);
+    assert_error(WN_ERROR_STATE, "a model was freed");
+}
+
+/* The labels are noisy and the rows few, so the network first learns and then overfits. */
 static wn_fit_result overfit(wn_model **net, wn_dataset **validation, wn_fit_options options)
 {
     reopen_with((wn_open_options){.seed = 1});

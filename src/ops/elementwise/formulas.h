@@ -71,6 +71,7 @@ WNI_FORMULA float wni_through(wn_activation activation, float grad, float x, flo
     X(INT_TO_FLOAT, int32_t, float, 1, false, a)                                                   \
     X(INT_TO_BYTE, int32_t, uint8_t, 1, false, a > 255 ? 255 : a > 0 ? a : 0)                      \
     X(BYTE_TO_FLOAT, uint8_t, float, 1, false, a)                                                  \
+    X(PIXEL, uint8_t, float, 1, false, (float)a / 255)                                             \
     X(BYTE_TO_INT, uint8_t, int32_t, 1, false, a)                                                  \
     X(INDEX, int32_t, int32_t, 0, false, i)                                                        \
     WNI_ACTIVATIONS(WNI_ACTIVATION_FORMULAS)
