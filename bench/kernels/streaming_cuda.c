@@ -130,6 +130,7 @@ static const streaming_case cases[] = {
     {SOFTMAX, "softmax", 1001},
     {SOFTMAX, "softmax", 8192},
     {SOFTMAX, "softmax", 32768},
+    {SOFTMAX, "softmax", 50257},
     {SOFTMAX, "softmax", 1 << 20},
     {TRANSPOSE, "transpose", 128},
     {TRANSPOSE, "transpose", 1001},

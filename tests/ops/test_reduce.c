@@ -9,10 +9,11 @@ typedef struct {
 
 /* Short and long lines, in packs of four and not, within a block and split over several. */
 static const span spans[] = {
-    {1, 1, 1},     {1, 7, 1},     {300, 10, 1},   {33, 33, 1},  {70, 64, 1},   {9, 100, 1},
-    {5, 1001, 1},  {3, 4096, 1},  {3, 8196, 1},   {2, 9001, 1}, {1, 32768, 1}, {2, 40000, 1},
-    {1, 70001, 1}, {5, 3, 3},     {3, 100, 7},    {1, 9000, 2}, {2, 600, 36},  {1, 1500, 41},
-    {4, 1, 8},     {1, 128, 512}, {1, 35, 16400}, {66000, 2, 1}};
+    {1, 1, 1},     {1, 7, 1},     {300, 10, 1},   {33, 33, 1},   {70, 64, 1},   {9, 100, 1},
+    {5, 1001, 1},  {3, 4096, 1},  {3, 8196, 1},   {2, 9001, 1},  {1, 32768, 1}, {2, 40000, 1},
+    {1, 70001, 1}, {5, 3, 3},     {3, 100, 7},    {1, 9000, 2},  {2, 600, 36},  {1, 1500, 41},
+    {4, 1, 8},     {1, 128, 512}, {1, 35, 16400}, {66000, 2, 1}, {5000, 1, 1},  {100, 127, 1},
+    {2, 20001, 1}, {1100, 4, 1},  {600, 7, 1},    {40, 32, 1},   {1, 300001, 1}};
 
 enum { SPANS = sizeof spans / sizeof *spans };
 
@@ -110,7 +111,7 @@ TEST(scans_match_float64)
     at_every_layout(check_scans);
 }
 
-TEST(a_scan_through_three_levels_of_tiles_is_exact_on_integers)
+TEST(a_scan_of_thousands_of_tiles_is_exact_on_integers)
 {
     skip_if_quick();
     int64_t count = 9000001;
@@ -118,6 +119,30 @@ TEST(a_scan_through_three_levels_of_tiles_is_exact_on_integers)
         wn_cumsum(wn_ones(ctx, WN_SHAPE(2, count)), 1, &(wn_cumsum_options){.exclusive = true});
     wn_tensor *expected = wn_cast(wn_arange(ctx, count), WN_FLOAT32);
     assert_values(wn_sum(wn_not_equal(sums, expected), WN_ALL), 0, 0);
+}
+
+TEST(rows_that_outgrow_the_cache_match_float64)
+{
+    skip_if_quick();
+    const span large[] = {{140, 50257, 1}, {4, 1 << 21, 1}, {1, (1 << 21) + 1, 1}};
+    for (int i = 0; i < 3; i++) {
+        wn_tensor *x = operand(large[i], 0);
+        const double *values = values_of(x);
+        check_softmax(large[i], x, values);
+        if (on_gpu()) /* the CPU has one path for all sizes */
+            check_scans(large[i], x, values);
+    }
+}
+
+TEST(a_long_row_may_be_masked_for_whole_tiles)
+{
+    wn_tensor *x = wn_full(ctx, WN_SHAPE(100000), -INFINITY);
+    wn_set(wn_slice(x, 0, 60000, 60002), (float[]){-500, -500}, 2);
+    wn_tensor *shares = wn_softmax(x, 0);
+    assert_values(wn_slice(shares, 0, 59999, 60003), 0, 0, 0.5, 0.5, 0);
+    assert_values(wn_sum(shares, 0), 0, 1);
+    wn_set(wn_slice(x, 0, 5, 6), (float[]){NAN}, 1);
+    assert_true(isnan(wn_item(wn_slice(wn_softmax(x, 0), 0, 60000, 60001))));
 }
 
 TEST(replays_give_the_same_bits)

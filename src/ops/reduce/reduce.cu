@@ -3,10 +3,8 @@
  * the length of a column. If that gives too few blocks to fill the GPU, several blocks split the
  * length. They mail their partial results to the last of them, which merges them in a fixed order.
  * A letter costs less than a second launch, or than a fence and an atomic counter. */
-#include <string.h>
-
 #include "ops/reduce/reduce.h"
-#include "ops/reduce/team.cuh"
+#include "ops/reduce/short_rows.cuh"
 
 namespace
 {
@@ -17,7 +15,11 @@ constexpr int LETTERS = 4; /* looked for at once by a thread */
 /* What one load brings. */
 enum Load { ONE, FOUR_ALONG, FOUR_ACROSS };
 
-struct Layout {
+struct Layout : wni_reduce_args {
+    explicit Layout(const wni_reduce_args &a) : wni_reduce_args(a)
+    {
+    }
+
     int column_bits, lane_bits;
     int64_t columns; /* of the result, counted in loads */
     int64_t stride;  /* loads from one step of a column to the next */
@@ -42,7 +44,7 @@ __device__ void merge_team(wni_partial (&mine)[Count], int low, int high)
                 other.index = __shfl_xor_sync(ALL_LANES, p.index, step);
             p = wni_fold_merge(Fold, p, other);
         }
-    int step = max(WARP, 1 << low), members = (1 << high) / step;
+    int step = max(WARP, 1 << low), members = 1 << high >> max(5, low);
     if (members <= 1)
         return;
     for (int c = 0; c < Count; c++)
@@ -76,10 +78,7 @@ __device__ wni_partial collect(uint64_t *boxes, int count, wni_state *state)
             wni_raise(state, WNI_FAULT_STALL, 0, 0, 0);
         for (int i = 0; i < LETTERS; i++)
             if (first + i * THREADS < count) {
-                uint64_t bits = ~letters[i];
-                wni_partial p;
-                memcpy(&p, &bits, sizeof p);
-                total = wni_fold_merge(Fold, total, p);
+                total = wni_fold_merge(Fold, total, open_letter<wni_partial>(letters[i]));
                 boxes[first + i * THREADS] = 0;
             }
     }
@@ -89,78 +88,74 @@ __device__ wni_partial collect(uint64_t *boxes, int count, wni_state *state)
 /* One thread's share of a column: batches of LOADS steps, dealt in turn to the blocks of a split.
  */
 template <wni_fold Fold, Load How, int Results>
-__device__ void fold_column(const wni_reduce_args &a, const Layout &layout, int64_t column,
-                            int lane, wni_partial (&mine)[Results])
+__device__ void fold_column(const Layout &a, int64_t column, int lane, wni_partial (&mine)[Results])
 {
     constexpr int WIDTH = How == ONE ? 1 : 4;
     using Pack = pack<float, WIDTH>;
     float settings[Results];
     for (int c = 0; c < Results; c++)
         settings[c] = Fold == WNI_FOLD_SQUARES ? a.centres[column * Results + c] : a.sign;
-    int64_t stride = How == FOUR_ALONG ? 1 : layout.stride;
+    int64_t stride = How == FOUR_ALONG ? 1 : a.stride;
     int64_t outer = stride == 1 ? column : column / stride;
-    const Pack *x =
-        reinterpret_cast<const Pack *>(a.x) + column + outer * (layout.steps - 1) * stride;
+    const Pack *x = reinterpret_cast<const Pack *>(a.x) + column + outer * (a.steps - 1) * stride;
 
-    int lanes = 1 << layout.lane_bits, batch = lanes * LOADS<How>;
-    for (int64_t step = blockIdx.y * batch + lane; step < layout.steps; step += gridDim.y * batch) {
-        int left = static_cast<int>(wni_min(layout.steps - step, batch));
+    int lanes = 1 << a.lane_bits, batch = lanes * LOADS<How>;
+    for (int64_t step = blockIdx.y * batch + lane; step < a.steps; step += gridDim.y * batch) {
+        int left = static_cast<int>(wni_min(a.steps - step, batch));
         const Pack *from = x + step * stride;
         Pack loaded[LOADS<How>];
 #pragma unroll
-        for (int i = 0; i < LOADS<How>; i++)
-            if (i * lanes < left)
-                loaded[i] = from[i * lanes * stride];
+        for (int i = 0; i < LOADS<How>; i++) /* unconditional, so that all start at once */
+            loaded[i] = from[(i * lanes < left ? i * lanes : 0) * stride];
 #pragma unroll
         for (int i = 0; i < LOADS<How>; i++)
             for (int w = 0; w < WIDTH; w++) {
                 int64_t index = How == FOUR_ALONG ? (step + i * lanes) * 4 + w : step + i * lanes;
                 int c = w % Results;
-                if (i * lanes < left)
-                    mine[c] = wni_fold_merge(
-                        Fold, mine[c], wni_fold_lift(Fold, loaded[i].at[w], index, settings[c]));
+                wni_partial one = wni_fold_lift(Fold, loaded[i].at[w], index, settings[c]);
+                mine[c] =
+                    wni_fold_merge(Fold, mine[c], i * lanes < left ? one : wni_fold_nothing(Fold));
             }
     }
 }
 
 template <wni_fold Fold, Load How>
-__global__ void __launch_bounds__(THREADS) reduce(const wni_reduce_args a, const Layout layout)
+__global__ void __launch_bounds__(THREADS, 4) reduce(const __grid_constant__ Layout a)
 {
     constexpr int RESULT_BITS = How == FOUR_ACROSS ? 2 : 0, RESULTS = 1 << RESULT_BITS;
-    int low = layout.column_bits, high = low + layout.lane_bits;
+    int low = a.column_bits, high = low + a.lane_bits;
     int lane = threadIdx.x % (1 << high) >> low;
     int place = (threadIdx.x >> high << low) + threadIdx.x % (1 << low);
-    int64_t first_column = static_cast<int64_t>(blockIdx.x) * (THREADS >> layout.lane_bits);
+    int64_t first_column = static_cast<int64_t>(blockIdx.x) * (THREADS >> a.lane_bits);
     int64_t column = first_column + place;
 
     wni_partial mine[RESULTS];
     for (wni_partial &p : mine)
         p = wni_fold_nothing(Fold);
-    if (column < layout.columns)
-        fold_column<Fold, How>(a, layout, column, lane, mine);
+    await_earlier_kernels();
+    admit_next_kernel();
+    if (column < a.columns)
+        fold_column<Fold, How>(a, column, lane, mine);
     merge_team<Fold>(mine, low, high);
     if (gridDim.y == 1) {
         for (int c = 0; c < RESULTS; c++)
-            if (lane == 0 && column < layout.columns)
+            if (lane == 0 && column < a.columns)
                 wni_fold_store(Fold, &a, column * RESULTS + c, mine[c]);
         return;
     }
 
     int results = RESULTS << low; /* of this block, which is a single group */
-    uint64_t *boxes = layout.mailbox + blockIdx.x * gridDim.y * results;
-    for (int c = 0; c < RESULTS; c++) {
-        uint64_t bits;
-        memcpy(&bits, &mine[c], sizeof bits);
+    uint64_t *boxes = a.mailbox + blockIdx.x * gridDim.y * results;
+    for (int c = 0; c < RESULTS; c++)
         if (lane == 0)
-            post(boxes + blockIdx.y * results + place * RESULTS + c, ~bits);
-    }
+            post(boxes + blockIdx.y * results + place * RESULTS + c, mine[c]);
     if (blockIdx.y + 1 < gridDim.y)
         return;
     __syncthreads(); /* the first merge is done with shared memory */
-    wni_partial total[1] = {collect<Fold>(boxes, gridDim.y * results, layout.state)};
+    wni_partial total[1] = {collect<Fold>(boxes, gridDim.y * results, a.state)};
     merge_team<Fold>(total, low + RESULT_BITS, THREAD_BITS);
     int64_t at = first_column * RESULTS + threadIdx.x;
-    if (threadIdx.x < results && at < layout.columns * RESULTS)
+    if (threadIdx.x < results && at < a.columns * RESULTS)
         wni_fold_store(Fold, &a, at, total[0]);
 }
 
@@ -168,34 +163,57 @@ template <wni_fold Fold, Load How>
 void launch(const wni_reduce_args &a, const wni_machine *machine)
 {
     constexpr int RESULTS = How == FOUR_ACROSS ? 4 : 1;
-    Layout layout;
+    Layout layout(a);
     layout.stride = a.inner / RESULTS;
     layout.columns = a.outer * layout.stride;
     layout.steps = How == FOUR_ALONG ? a.length / 4 : a.length;
     layout.mailbox = static_cast<uint64_t *>(machine->mailbox);
     layout.state = machine->state;
-    layout.column_bits = bits_for(layout.stride, How == ONE ? 5 : tune("RC", 3));
+    layout.column_bits = bits_for(layout.stride, How == ONE ? 5 : 3);
     int64_t batches = wni_ceil_div(layout.steps, LOADS<How>);
-    layout.lane_bits = bits_for(wni_ceil_div(batches, layout.columns > 65536 ? tune("RB", 1) : 1),
-                                THREAD_BITS - layout.column_bits);
+    /* Where threads abound, each takes several batches, to spread the cost of merging. */
+    bool abound = How == ONE && batches * layout.columns > 8192 * machine->multiprocessors;
+    layout.lane_bits =
+        bits_for(wni_ceil_div(batches, abound ? 4 : 1), THREAD_BITS - layout.column_bits);
 
     int64_t tiles = wni_ceil_div(layout.columns, THREADS >> layout.lane_bits);
     int64_t rounds = wni_ceil_div(batches, 1 << layout.lane_bits);
     int64_t room = WNI_MAILBOX_BYTES / sizeof(uint64_t) / (RESULTS << layout.column_bits);
-    int64_t blocks = wni_min(room, tune("RW", 8) * machine->multiprocessors);
+    /* Half of the blocks that fit, or all: a kernel that starts early is then spread evenly. */
+    int64_t blocks = wni_min(room, (How == FOUR_ALONG    ? 3
+                                    : How == FOUR_ACROSS ? 6
+                                                         : 4) *
+                                       machine->multiprocessors);
     int64_t splits = rounds <= 2 || layout.lane_bits + layout.column_bits < THREAD_BITS
                          ? 1
-                         : wni_max(1, wni_min(rounds / tune("RR", 1), blocks / tiles));
+                         : wni_max(1, wni_min(rounds, blocks / tiles));
     splits = wni_ceil_div(wni_max(rounds, 1),
                           wni_ceil_div(wni_max(rounds, 1), splits)); /* equal shares */
     dim3 grid(static_cast<unsigned>(tiles), static_cast<unsigned>(splits));
-    reduce<Fold, How><<<grid, THREADS, 0, stream_of(machine)>>>(a, layout);
+    launch_early(reduce<Fold, How>, grid, THREADS, 0, layout, machine);
+}
+
+template <wni_fold Fold>
+__global__ void reduce_short_rows(const __grid_constant__ wni_reduce_args a)
+{
+    int length = static_cast<int>(a.length);
+    for_short_rows(a.x, nullptr, a.outer, length, [&](const float *row, int64_t at) {
+        float setting = Fold == WNI_FOLD_SQUARES ? a.centres[at] : a.sign;
+        wni_partial total = wni_fold_nothing(Fold);
+        for (int i = 0; i < length; i++)
+            total = wni_fold_merge(Fold, total, wni_fold_lift(Fold, row[i], i, setting));
+        wni_fold_store(Fold, &a, at, total);
+    });
 }
 
 template <wni_fold Fold>
 void launch(const wni_reduce_args &a, const wni_machine *machine)
 {
-    if (is_aligned(a.x) && a.inner % 4 == 0)
+    /* In shared memory, rows of a multiple of eight would all start in a few banks. */
+    bool short_rows = a.length % 4 ? a.length < 4 * SHORT_ROW : a.length == 4;
+    if (a.inner == 1 && short_rows)
+        launch_short_rows(reduce_short_rows<Fold>, a, machine);
+    else if (is_aligned(a.x) && a.inner % 4 == 0)
         launch<Fold, FOUR_ACROSS>(a, machine);
     else if (is_aligned(a.x) && a.inner == 1 && a.length % 4 == 0)
         launch<Fold, FOUR_ALONG>(a, machine);

@@ -87,8 +87,8 @@ WNI_FORMULA void wni_fold_store(wni_fold fold, const wni_reduce_args *a, int64_t
 
 WNI_LAUNCHER(wni_reduce_cuda);
 
-/* The GPU holds a row of up to this length in registers, and needs no `partials` for it. */
-enum { WNI_SOFTMAX_ROW = 32768 };
+/* The GPU needs no `partials` for a row of up to this length. */
+enum { WNI_SOFTMAX_ROW = 1 << 21 };
 
 typedef struct {
     int64_t outer, length, inner;

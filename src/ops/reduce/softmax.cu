@@ -1,12 +1,15 @@
-/* A row that fits in a block's registers is read once and written once. Anything else takes two
- * passes: a reduction finds each line's largest logit and total, and `normalise` applies them. */
+/* Each element of a row crosses the memory bus once each way. A row that fits in a block's
+ * registers is held there; a longer one is cut into tiles, whose blocks exchange their largest
+ * logits and totals. Columns, and rows of millions, take two passes: a reduction, then `normalise`.
+ */
 #include "ops/reduce/reduce.h"
-#include "ops/reduce/team.cuh"
+#include "ops/reduce/short_rows.cuh"
 
 namespace
 {
 
 constexpr int THREADS = 256, MOST_BITS = 10;
+constexpr int HELD_PACKS = 32768, HELD_SINGLES = 12288; /* the longest rows for one block */
 
 /* Combines a value over a team of `lanes` neighbouring threads. All of them get the result. */
 template <class Combine>
@@ -26,59 +29,195 @@ __device__ float across_team(float value, int lanes, float *shared, Combine comb
     return value;
 }
 
-/* A team of 2^lane_bits threads takes a row, and each holds up to `Loads` packs of it. */
-template <int Width, int Loads>
-__global__ void __launch_bounds__(1 << MOST_BITS)
-    softmax_rows(const wni_softmax_args a, int lane_bits)
+__device__ float team_top(float value, int lanes)
 {
-    using Pack = pack<float, Width>;
-    __shared__ float tops[WARP], totals[WARP];
-    int lanes = 1 << lane_bits, lane = threadIdx.x & (lanes - 1);
-    int64_t row = grid_thread() >> lane_bits;
-    int left = row < a.outer ? static_cast<int>(a.length) / Width - lane : 0;
-    const Pack *x = reinterpret_cast<const Pack *>(a.x + row * a.length) + lane;
-    Pack *y = reinterpret_cast<Pack *>(a.y + row * a.length) + lane;
+    __shared__ float tops[WARP];
+    return across_team(value, lanes, tops, [](float p, float q) { return fmaxf(p, q); });
+}
 
+__device__ float team_total(float value, int lanes)
+{
+    __shared__ float totals[WARP];
+    return across_team(value, lanes, totals, [](float p, float q) { return p + q; });
+}
+
+/* What a thread keeps for a logit less the largest, and how the total turns that into a result. */
+__device__ float keep(float shifted, bool log, float *total)
+{
+    float weight = expf(shifted);
+    *total += weight;
+    return log ? shifted : weight;
+}
+
+struct finish {
+    float scale, shift;
+
+    __device__ finish(float total, bool log)
+        : scale(log ? 1 : 1 / total), shift(log ? -logf(total) : 0)
+    {
+    }
+
+    __device__ float operator()(float kept) const
+    {
+        return kept * scale + shift;
+    }
+};
+
+/* A thread's share of a row: every `lanes`-th pack from its first, of which `left` remain. */
+template <int Width, int Loads>
+struct Share {
+    using Pack = pack<float, Width>;
     Pack held[Loads];
+    int lanes, left;
+
+    __device__ void read(const float *x, bool passing)
+    {
 #pragma unroll
-    for (int i = 0; i < Loads; i++) {
-        for (float &value : held[i].at)
-            value = -INFINITY;
-        if (i * lanes < left)
-            held[i] = x[i * lanes];
-    }
-    float top = -INFINITY, total = 0;
-#pragma unroll
-    for (int i = 0; i < Loads; i++)
-        for (float value : held[i].at)
-            top = fmaxf(top, value);
-    top = across_team(top, lanes, tops, [](float p, float q) { return fmaxf(p, q); });
-#pragma unroll
-    for (int i = 0; i < Loads; i++)
-        for (float &value : held[i].at) {
-            float weight = expf(value - top);
-            total += weight;
-            value = a.log ? value - top : weight;
+        for (int i = 0; i < Loads; i++) {
+            for (float &value : held[i].at)
+                value = -INFINITY;
+            if (i * lanes < left)
+                held[i] = load(reinterpret_cast<const Pack *>(x) + i * lanes, passing);
         }
-    total = across_team(total, lanes, totals, [](float p, float q) { return p + q; });
-    float scale = a.log ? 1 : 1 / total, shift = a.log ? -logf(total) : 0;
-#pragma unroll
-    for (int i = 0; i < Loads; i++) {
-        for (float &value : held[i].at)
-            value = value * scale + shift;
-        if (i * lanes < left)
-            y[i * lanes] = held[i];
     }
+
+    __device__ float top() const
+    {
+        float top = -INFINITY;
+#pragma unroll
+        for (int i = 0; i < Loads; i++)
+            for (float value : held[i].at)
+                top = fmaxf(top, value);
+        return team_top(top, lanes);
+    }
+
+    /* Returns this thread's total. */
+    __device__ float weigh(float top, bool log)
+    {
+        float total = 0;
+#pragma unroll
+        for (int i = 0; i < Loads; i++)
+            for (float &value : held[i].at)
+                value = keep(value - top, log, &total);
+        return total;
+    }
+
+    __device__ void write(float *y, finish result, bool passing)
+    {
+#pragma unroll
+        for (int i = 0; i < Loads; i++) {
+            for (float &value : held[i].at)
+                value = result(value);
+            if (i * lanes < left)
+                store(reinterpret_cast<Pack *>(y) + i * lanes, held[i], passing);
+        }
+    }
+};
+
+struct Rows : wni_softmax_args {
+    int lane_bits;
+};
+
+/* A team of 2^lane_bits threads takes a row. */
+template <int Width, int Loads>
+__global__ void __launch_bounds__(1 << MOST_BITS) softmax_rows(const Rows a)
+{
+    int lanes = 1 << a.lane_bits, lane = threadIdx.x & (lanes - 1);
+    int64_t row = grid_thread() >> a.lane_bits, at = row * a.length + lane * Width;
+    Share<Width, Loads> mine;
+    mine.lanes = lanes;
+    mine.left = row < a.outer ? static_cast<int>(a.length) / Width - lane : 0;
+    await_earlier_kernels();
+    admit_next_kernel();
+    mine.read(a.x + at, false);
+    float total = team_total(mine.weigh(mine.top(), a.log), lanes);
+    mine.write(a.y + at, finish(total, a.log), false);
 }
 
 template <int Width, int Loads>
 void launch_rows(const wni_softmax_args &a, const wni_machine *machine)
 {
     int lane_bits = bits_for(wni_ceil_div(a.length, Width * Loads), MOST_BITS);
-    int threads = max(tune("ST", THREADS), 1 << lane_bits);
-    softmax_rows<Width, Loads>
-        <<<blocks_for(a.outer, threads >> lane_bits), threads, 0, stream_of(machine)>>>(a,
-                                                                                        lane_bits);
+    int threads = max(THREADS, 1 << lane_bits);
+    launch_early(softmax_rows<Width, Loads>, blocks_for(a.outer, threads >> lane_bits), threads, 0,
+                 Rows{a, lane_bits}, machine);
+}
+
+constexpr int TILE = WNI_SOFTMAX_ROW / THREADS;
+
+struct Tiles : wni_softmax_args {
+    unsigned tiles, lead; /* in a row; and as in role_of, at least as many */
+    void *mailbox;
+    wni_state *state;
+};
+
+/* A scout posts a tile's largest logit and total. The tile's own block then reads the letters of
+ * the whole row, one a thread. */
+template <int Width>
+__global__ void __launch_bounds__(THREADS, 4) softmax_tiles(const Tiles a)
+{
+    auto [scout, tile] = role_of(a.lead);
+    unsigned all = static_cast<unsigned>(a.outer) * a.tiles, row = tile / a.tiles;
+    if (tile >= all)
+        return;
+    int start = (tile - row * a.tiles) * TILE + threadIdx.x * Width;
+    int64_t at = row * a.length + start;
+    uint64_t *boxes = static_cast<uint64_t *>(a.mailbox) + COUNTER_BYTES / sizeof(uint64_t);
+    Share<Width, TILE / THREADS / Width> mine;
+    mine.lanes = THREADS;
+    mine.left = (static_cast<int>(a.length) - start) / Width;
+    await_earlier_kernels();
+    admit_next_kernel();
+    if (scout) {
+        mine.read(a.x + at, false);
+        float top = mine.top(); /* a tile that is all masked has a total of 0 */
+        float total = team_total(mine.weigh(top == -INFINITY ? 0 : top, false), THREADS);
+        if (threadIdx.x == 0)
+            post(boxes + tile, float2{top, total});
+        return;
+    }
+    mine.read(a.x + at, true);
+    float2 part = {-INFINITY, 0};
+    if (threadIdx.x < a.tiles)
+        part = receive<float2>(boxes + row * a.tiles + threadIdx.x, a.state);
+    float top = team_top(part.x, THREADS);
+    float total = team_total(part.y * expf(part.x - top), THREADS);
+    mine.weigh(top, a.log);
+    mine.write(a.y + at, finish(total, a.log), true);
+    if (threadIdx.x < WARP)
+        sign_off(a.mailbox, all, all * sizeof(uint64_t));
+}
+
+/* Each launch takes as many rows as the mailbox has room for. */
+template <int Width>
+void launch_tiles(const wni_softmax_args &a, const wni_machine *machine)
+{
+    unsigned tiles = blocks_for(a.length, TILE);
+    int64_t most = (WNI_MAILBOX_BYTES - COUNTER_BYTES) / sizeof(uint64_t) / tiles;
+    for (int64_t row = 0; row < a.outer; row += most) {
+        Tiles t = {a, tiles, 0, machine->mailbox, machine->state};
+        t.outer = wni_min(most, a.outer - row);
+        t.x += row * a.length;
+        t.y += row * a.length;
+        unsigned all = static_cast<unsigned>(t.outer) * tiles;
+        t.lead = min(all, max(tiles, blocks_for(lead_bytes(), TILE * sizeof(float))));
+        launch_early(softmax_tiles<Width>, 2 * (all + t.lead), THREADS, 0, t, machine);
+    }
+}
+
+__global__ void softmax_short_rows(const wni_softmax_args a)
+{
+    int length = static_cast<int>(a.length);
+    for_short_rows(a.x, a.y, a.outer, length, [&](float *row, int64_t) {
+        float top = -INFINITY, total = 0;
+        for (int i = 0; i < length; i++)
+            top = fmaxf(top, row[i]);
+        for (int i = 0; i < length; i++)
+            row[i] = keep(row[i] - top, a.log, &total);
+        finish result(total, a.log);
+        for (int i = 0; i < length; i++)
+            row[i] = result(row[i]);
+    });
 }
 
 /* A thread takes four neighbouring elements, and divides only to find the line of the first. */
@@ -115,19 +254,22 @@ __global__ void normalise(const wni_softmax_args a)
 WNI_LAUNCHER(wni_softmax_cuda)
 {
     const wni_softmax_args &a = *static_cast<const wni_softmax_args *>(arguments);
+    bool packs = is_aligned(a.x) && a.length % 4 == 0;
     if (a.partials) {
         wni_reduce_args lines = {WNI_FOLD_SOFTMAX, a.outer, a.length,  a.inner, a.x, nullptr, 1, 1,
                                  nullptr,          nullptr, a.partials};
         wni_reduce_cuda(&lines, machine);
         unsigned blocks = blocks_for(a.outer * a.length * a.inner, 4 * THREADS);
         normalise<<<blocks, THREADS, 0, stream_of(machine)>>>(a);
-    } else if (is_aligned(a.x) && a.length % 4 == 0) {
-        (a.length <= 64                 ? launch_rows<4, 2>
-         : a.length <= tune("SL", 4096) ? launch_rows<4, 4>
-                                        : launch_rows<4, 8>)(a, machine);
+    } else if (a.length > (packs ? HELD_PACKS : HELD_SINGLES)) {
+        (packs ? launch_tiles<4> : launch_tiles<1>)(a, machine);
+    } else if (a.length <= SHORT_ROW && !packs) {
+        launch_short_rows(softmax_short_rows, a, machine);
+    } else if (packs) {
+        (a.length <= 64     ? launch_rows<4, 2>
+         : a.length <= 4096 ? launch_rows<4, 4>
+                            : launch_rows<4, 8>)(a, machine);
     } else {
-        (a.length <= 12     ? launch_rows<1, 6>
-         : a.length <= 4096 ? launch_rows<1, 8>
-                            : launch_rows<1, 32>)(a, machine);
+        (a.length <= 4096 ? launch_rows<1, 8> : launch_rows<1, 24>)(a, machine);
     }
 }
