@@ -1,7 +1,10 @@
 cmake_minimum_required(VERSION 3.22)
-project(warpnet VERSION 0.1.0 LANGUAGES C)
+project(warpnet VERSION 0.1.0 LANGUAGES C
+        DESCRIPTION "Trains small neural networks from C, on the GPU or the CPU")
 
 option(WARPNET_CUDA "Build the GPU backend if nvcc is found" ON)
+option(WARPNET_MPI "Build warpnet_mpi if MPI is found" ON)
+option(WARPNET_INSTALL "Add the rules for installing and packaging" ${PROJECT_IS_TOP_LEVEL})
 option(WARPNET_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(WARPNET_TESTS "Build the tests if cmocka is found" ${PROJECT_IS_TOP_LEVEL})
 option(WARPNET_BENCH "Build the benchmarks" OFF)
@@ -13,37 +16,9 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
 endif()
 
 include(cmake/toolchain.cmake)
-
-find_package(Threads REQUIRED)
-find_package(OpenMP COMPONENTS C)
-find_package(ZLIB REQUIRED)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
-pkg_check_modules(STB REQUIRED IMPORTED_TARGET stb)
-
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c src/*.cu)
-if(NOT WARPNET_HAVE_CUDA)
-  list(FILTER sources EXCLUDE REGEX "(\\.cu|_cuda\\.c)$")
-endif()
-
-add_library(warpnet STATIC ${sources})
-add_library(warpnet::warpnet ALIAS warpnet)
-set_target_properties(warpnet PROPERTIES POSITION_INDEPENDENT_CODE ON LINKER_LANGUAGE C
-                      C_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
-target_include_directories(warpnet PUBLIC include PRIVATE src)
-target_link_libraries(warpnet PRIVATE Threads::Threads ZLIB::ZLIB PkgConfig::JANSSON PkgConfig::STB
-                      PUBLIC m)
-if(OpenMP_C_FOUND)
-  target_link_libraries(warpnet PRIVATE OpenMP::OpenMP_C)
-else()
-  message(STATUS "warpnet: no OpenMP, so the CPU backend uses one thread")
-  target_compile_options(warpnet PRIVATE $<$<COMPILE_LANGUAGE:C>:-fopenmp-simd -Wno-unknown-pragmas>)
-endif()
-if(WARPNET_HAVE_CUDA)
-  string(REPLACE ";" "," architectures "${CMAKE_CUDA_ARCHITECTURES}")
-  target_compile_definitions(warpnet PRIVATE WNI_HAVE_CUDA
-                             $<$<COMPILE_LANGUAGE:C>:WNI_ARCHITECTURES="${architectures}">)
-  target_link_libraries(warpnet PRIVATE CUDA::cudart_static)
+include(cmake/libraries.cmake)
+if(WARPNET_INSTALL)
+  include(cmake/install.cmake)
 endif()
 
 if(WARPNET_EXAMPLES)

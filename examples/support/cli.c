@@ -10,10 +10,21 @@
 #include <unistd.h>
 
 #include "cli.h"
+#ifdef WITH_MPI
+#include <warpnet/mpi.h>
+#endif
 
 wn_context *cli_open(cli *app)
 {
+#ifdef WITH_MPI
+    wn_context *ctx = wn_open_mpi(MPI_COMM_WORLD, &app->options);
+    json_number(app, "ranks", wn_rank_count(ctx));
+    json_string(app, "transport", wn_transport(ctx));
+    if (wn_rank(ctx) > 0 && freopen("/dev/null", "w", stdout))
+        return ctx;
+#else
     wn_context *ctx = wn_open(&app->options);
+#endif
     if (!wn_error(ctx) && *wn_device_note(ctx))
         fprintf(stderr, "%s: using the CPU: %s\n", app->program, wn_device_note(ctx));
     return ctx;

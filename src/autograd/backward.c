@@ -1,5 +1,6 @@
 /* The backward pass. Nodes wait in a queue, newest first: every op that used a tensor is newer than
  * the op that made it, so a node's gradient is complete when it reaches the front. */
+#include "autograd/backward.h"
 #include "ops/elementwise/map.h"
 #include "tensor/tape.h"
 
@@ -63,9 +64,9 @@ static void pass_through(wni_node *node, wni_node **queue)
     wni_end(ctx, NULL);
 }
 
-wn_status wn_backward(wn_tensor *loss)
+wn_status wni_backward(wn_tensor *loss, wni_collected collected, const void *user)
 {
-    wn_context *ctx = WNI_FLOATS(__func__, loss);
+    wn_context *ctx = WNI_FLOATS("wn_backward", loss);
     if (!ctx)
         return wni_refusal(loss);
     if (loss->count != 1)
@@ -92,10 +93,18 @@ wn_status wn_backward(wn_tensor *loss)
         wni_node *node = queue;
         queue = node->next;
         pass_through(node, &queue);
+        for (int i = 0; collected && i < node->input_count; i++)
+            if (wni_wants(node, i) && wni_is_leaf(node->inputs[i]->node))
+                collected(node->inputs[i], user);
         wni_node_empty(node);
         wni_node_release(node);
     }
     ctx->no_grad--;
     wni_end(ctx, NULL);
     return ctx->status;
+}
+
+wn_status wn_backward(wn_tensor *loss)
+{
+    return wni_backward(loss, NULL, NULL);
 }

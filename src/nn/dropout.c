@@ -33,8 +33,10 @@ wn_tensor *wn_dropout(const wn_tensor *x, float rate)
         return wn_reshape(x, x->shape);
     wni_begin(ctx);
     int64_t width = x->shape.rank ? x->shape.dims[x->shape.rank - 1] : 1;
-    wn_tensor *mask = wni_empty(ctx, x->shape, WN_FLOAT32);
-    wni_launch(ctx, &mask_kernel,
-               &(wni_dropout_args){wni_write(mask), x->count / width, width, rate});
+    /* A rank draws the whole batch's mask, and takes its own rows. */
+    int64_t own = x->count / width, rows = ctx->share.of ? ctx->share.of : own;
+    wn_tensor *mask = wni_empty(ctx, WN_SHAPE(rows, width), WN_FLOAT32);
+    wni_launch(ctx, &mask_kernel, &(wni_dropout_args){wni_write(mask), rows, width, rate});
+    mask = wn_reshape(wn_slice(mask, 0, ctx->share.first, ctx->share.first + own), x->shape);
     return wni_end(ctx, wn_mul(x, mask));
 }

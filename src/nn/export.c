@@ -8,6 +8,7 @@
 #include "nn/preprocessing.h"
 #include "nn/saved.h"
 #include "ops/elementwise/activation.h"
+#include "runtime/ranks.h"
 
 enum { LONGEST_PREFIX = 32 };
 
@@ -302,7 +303,7 @@ wn_status wn_export_c(const wn_model *model, const char *path, const wn_export_o
     wni_parcel parcel = {0};
     wni_io_error error = {0};
     wni_writer writer;
-    if (wni_pack_parameters(model, &parcel) && !wni_wait(ctx) &&
+    if (wni_pack_parameters(model, &parcel) && !wni_wait(ctx) && wni_leads(ctx) &&
         wni_writer_open(&writer, path, &error)) {
         h.stream = writer.stream;
         put_header(&h, parcel.arrays);

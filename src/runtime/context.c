@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/runtime.h"
+#include "runtime/ranks.h"
 
 /* What wn_open returns when it cannot even allocate a context. Nothing writes to it. */
 static const wn_context no_memory = {.status = WN_ERROR_MEMORY,
@@ -95,6 +95,8 @@ int wn_close(wn_context *ctx)
     }
     wni_drop(ctx->recording);
     wni_unwind(ctx, 0);
+    if (ctx->ranks)
+        ctx->ranks->leave(ctx);
     if (ctx->device) {
         wni_cache_trim(ctx);
         ctx->device->backend->close(ctx->device);
@@ -111,6 +113,7 @@ void wn_clear_error(wn_context *ctx)
         return;
     ctx->status = WN_OK;
     ctx->message[0] = '\0';
+    ctx->error_shared = false;
     /* Work queued before the error may have raised the device's error word too. */
     wni_device *device = ctx->device;
     if (device && !device->backend->wait(device) && device->report->kind) {

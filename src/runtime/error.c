@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/runtime.h"
+#include "runtime/ranks.h"
 
 wn_status wni_fail(wn_context *ctx, wn_status status, const char *format, ...)
 {
@@ -36,7 +36,7 @@ void wni_tell(wn_context *ctx, const char *format, ...)
     va_end(values);
     if (ctx->options.on_note)
         ctx->options.on_note(note, ctx->options.user);
-    else
+    else if (wni_leads(ctx))
         fprintf(stderr, "warpnet: %s\n", note);
 }
 

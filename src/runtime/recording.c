@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/runtime.h"
+#include "runtime/ranks.h"
 #include "warpnet/recording.h"
 
 typedef struct {
@@ -88,7 +88,8 @@ wn_recording *wn_record_end(wn_context *ctx)
     ctx->is_recording = false;
 
     const wni_backend *backend = ctx->device->backend;
-    if (draft && !ctx->status && backend->compile && draft->call_count)
+    bool compiles = backend->compile && !(ctx->ranks && ctx->ranks->through_host);
+    if (draft && !ctx->status && compiles && draft->call_count)
         wni_device_said(
             ctx, backend->compile(ctx->device, draft->calls, draft->call_count, &draft->graph));
     if (draft && !ctx->status && (recording = wni_object_new(ctx, &recording_kind))) {

@@ -10,8 +10,14 @@ typedef struct wni_object wni_object;
 typedef struct wni_block wni_block;
 typedef struct wni_slot wni_slot;
 typedef struct wni_slab wni_slab;
+typedef struct wni_ranks wni_ranks;
 
 enum { WNI_SIZE_CLASSES = 64 * 8, WNI_SLOT_BYTES = 256, WNI_MESSAGE_BYTES = 1024 };
+
+/* While a rank runs its share of a batch: where that starts, and the whole batch's rows. */
+typedef struct {
+    int64_t first, of;
+} wni_share;
 
 struct wn_context {
     wni_device *device; /* NULL if wn_open failed */
@@ -39,6 +45,10 @@ struct wn_context {
     uint64_t tape_time; /* nodes noted so far */
     uint64_t freezes;   /* times that a tensor was frozen or thawed */
     wn_stats stats;
+
+    wni_ranks *ranks;  /* NULL unless wn_open_mpi made it one of several */
+    bool error_shared; /* the other ranks have heard of the error that stands */
+    wni_share share;
 };
 
 /* ---- Errors ---- */

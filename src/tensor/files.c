@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/ranks.h"
 #include "tensor/files.h"
 
 bool wni_relay(wn_context *ctx, const wni_io_error *error)
@@ -83,7 +84,7 @@ void wni_parcel_write(wn_context *ctx, const wni_parcel *parcel, json_t *metadat
 {
     wni_io_error error = {0};
     wni_writer writer;
-    if (wni_wait(ctx) == WN_OK && wni_writer_open(&writer, path, &error)) {
+    if (wni_wait(ctx) == WN_OK && wni_leads(ctx) && wni_writer_open(&writer, path, &error)) {
         if (wni_safetensors_write(writer.stream, parcel->arrays, parcel->count, metadata, &error))
             wni_writer_commit(&writer, &error);
         else
@@ -107,7 +108,8 @@ wn_status wn_write_npy(const wn_tensor *t, const char *path)
     wni_parcel parcel = {0};
     wni_io_error error = {0};
     wni_writer writer;
-    if (wni_parcel_add(&parcel, t, "") && wni_writer_open(&writer, path, &error)) {
+    if (wni_parcel_add(&parcel, t, "") && wni_leads(ctx) &&
+        wni_writer_open(&writer, path, &error)) {
         wni_npy_write(writer.stream, parcel.arrays);
         wni_writer_commit(&writer, &error);
     }

@@ -14,7 +14,7 @@
 
 /* ---- The settings: what makes two runs the same run ---- */
 
-static uLong add_checksum(uLong sum, const wn_tensor *t)
+uint64_t wni_checksum(uint64_t sum, const wn_tensor *t)
 {
     if (!t)
         return sum;
@@ -60,7 +60,7 @@ static json_t *settings_of(const wni_run *run, float lr)
 {
     const wn_fit_options *o = &run->options;
     const wni_update_rule *rule = &run->optimizer->rule;
-    uLong data = add_checksum(add_checksum(0, run->data->inputs), run->data->targets);
+    uLong data = wni_checksum(wni_checksum(0, run->data->inputs), run->data->targets);
     uint64_t seed = 0;
     wni_download(run->ctx, &seed, &run->ctx->device->machine.state->seed, sizeof seed);
     const struct {
@@ -98,7 +98,7 @@ static json_t *settings_of(const wni_run *run, float lr)
         {"own_loss", json_boolean(o->loss.function)},
         {"delta", number(o->loss.delta)},
         {"label_smoothing", number(o->loss.label_smoothing)},
-        {"class_weights", json_integer((json_int_t)add_checksum(0, o->loss.class_weights))},
+        {"class_weights", json_integer((json_int_t)wni_checksum(0, o->loss.class_weights))},
     };
     json_t *object = json_object();
     for (size_t i = 0; i < COUNT(settings); i++)
@@ -304,7 +304,7 @@ void wni_checkpoint_open(wni_run *run, wn_epoch *last)
 
     wni_io_error error = {0};
     wni_writer trial; /* a path that cannot be written fails now, not hours into the run */
-    if (wni_writer_open(&trial, path, &error))
+    if (wni_leads(ctx) && wni_writer_open(&trial, path, &error))
         wni_writer_discard(&trial);
     if (!wni_relay(ctx, &error) || access(path, F_OK) != 0)
         return;

@@ -9,8 +9,12 @@ static void step(const wni_run *run, int64_t rows)
     wni_begin(run->ctx);
     wn_tensor *inputs, *targets;
     wni_gather_batch(run, rows, &inputs, &targets);
-    wn_tensor *outputs = wni_run_layers(run->model, inputs, true);
-    wn_backward(wni_loss(outputs, targets, &run->options.loss, run->tally, 0));
+    if (run->ctx->ranks) {
+        wni_learn_share(run, inputs, targets, rows);
+    } else {
+        wn_tensor *outputs = wni_run_layers(run->model, inputs, true);
+        wn_backward(wni_loss(outputs, targets, &run->options.loss, run->tally, 0));
+    }
     wn_step(run->optimizer);
     wni_end(run->ctx, NULL);
 }
@@ -38,6 +42,8 @@ static void record(wni_run *run)
 /* What the run uses that only the tape can do, or NULL. */
 static const char *needs_the_tape(const wni_run *run)
 {
+    if (run->ctx->ranks)
+        return "ranks sum their gradients between launches";
     for (int i = 0; i < run->model->layer_count; i++)
         if (run->model->layers[i].kind == WNI_LAYER_NORM)
             return "the model has layer normalisation";

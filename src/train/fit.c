@@ -110,6 +110,7 @@ static void start(wni_run *run, wn_fit_result *result)
     if (wni_distorts(&o->augment))
         start_augmenting(run);
     wni_start_engine(run);
+    wni_check_ranks_alike(run);
 }
 
 /* Runs the rest of the present epoch, up to step `last` at most. */
@@ -120,7 +121,7 @@ static wn_epoch run_epoch(wni_run *run, int64_t last, wni_progress *progress)
     int64_t end = wni_min(number * epoch_steps, last);
     wn_epoch epoch = {.number = number, .validation = {NAN, NAN}, .steps = end - run->step};
     double began = wni_seconds();
-    if (run->step % epoch_steps == 0)
+    if (run->step % epoch_steps == 0 || !wni_leads(ctx)) /* one rank carries a pooled tally on */
         wni_set_bytes(ctx, wni_block_write(run->tally), 0, sizeof(wni_tally));
     if (run->originals)
         wni_augment_epoch(run->data->inputs, run->originals, &run->options.augment, run->order.key,
@@ -132,6 +133,7 @@ static wn_epoch run_epoch(wni_run *run, int64_t last, wni_progress *progress)
         wni_progress_step(progress, run->step);
     }
     int64_t rows = wni_min((end - (number - 1) * epoch_steps) * run->order.batch, run->data->rows);
+    wni_pool_tally(run);
     epoch.training = wni_read_tally(run->tally, run->options.loss.kind, rows);
     epoch.seconds = wni_seconds() - began;
 
@@ -224,9 +226,11 @@ static void run_epochs(wni_run *run, wn_fit_result *result)
         result->seconds += epoch.seconds;
         note_if_best(run, &epoch);
         wni_progress_epoch(&progress, &epoch);
-        if (o->on_epoch && is_between_epochs(run) && !ask_callback(run, &epoch))
+        bool go_on = !o->on_epoch || !is_between_epochs(run) || ask_callback(run, &epoch);
+        if (go_on)
+            wni_checkpoint_write(run, &epoch, false);
+        if (!wni_all_go_on(ctx, go_on && has_patience(run)))
             break;
-        wni_checkpoint_write(run, &epoch, false);
     }
     wni_checkpoint_write(run, &result->last, true);
     wni_progress_clear(&progress);
@@ -261,6 +265,7 @@ wn_fit_result wn_fit(wn_model *model, wn_optimizer *optimizer, const wn_dataset 
         result.engine = run.engine;
         result.why_not_fused = run.why_not_fused;
     }
+    wni_meet(ctx, "the end of wn_fit", 0, NULL);
     result.status = wn_error(ctx);
     return result;
 }

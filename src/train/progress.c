@@ -17,7 +17,7 @@ double wni_seconds(void)
 
 wni_progress wni_progress_start(const wni_run *run)
 {
-    bool shown = !run->options.quiet && !run->ctx->status;
+    bool shown = !run->options.quiet && !run->ctx->status && wni_leads(run->ctx);
     if (shown)
         fprintf(stderr, "training on %s (%s), %s\n", wn_device(run->ctx), wn_device_name(run->ctx),
                 wn_engine_name(run->engine));

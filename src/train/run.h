@@ -6,6 +6,7 @@
 #include "nn/model.h"
 #include "ops/random/order.h"
 #include "optim/optimizer.h"
+#include "runtime/ranks.h"
 #include "train/dataset.h"
 
 typedef struct {
@@ -48,6 +49,9 @@ void wni_gather_batch(const wni_run *run, int64_t rows, wn_tensor **inputs, wn_t
 /* Queues a check of all labels, so that an error names its row before any step is made. */
 void wni_check_labels(const wn_dataset *data, int64_t classes);
 
+/* A running CRC-32 of tensors, which may be NULL. It waits. */
+uint64_t wni_checksum(uint64_t sum, const wn_tensor *t);
+
 /* ---- checkpoint.c. These do nothing for a run without one. ---- */
 
 /* If the file exists, puts the model, the optimizer, the position and `last` back as they were. */
@@ -70,6 +74,17 @@ void wni_queue_steps(wni_run *run, int64_t steps);
 bool wni_settle_task(const wn_model *model, const wn_dataset *data, wn_loss_options *loss);
 /* Waits for a tally of this many rows. */
 wn_metrics wni_read_tally(wni_block *tally, wn_loss_kind kind, int64_t rows);
+
+/* ---- share.c, for a context that is one of several ranks ---- */
+
+/* Queues the gradients of this rank's share of a batch, and their sums over the ranks. */
+void wni_learn_share(const wni_run *run, const wn_tensor *inputs, const wn_tensor *targets,
+                     int64_t rows);
+/* These three also take a lone context. It is an error if the ranks do not start alike. */
+void wni_check_ranks_alike(const wni_run *run);
+/* Replaces each rank's tally with the sum of all. */
+void wni_pool_tally(const wni_run *run);
+bool wni_all_go_on(wn_context *ctx, bool go_on);
 
 /* ---- progress.c ---- */
 

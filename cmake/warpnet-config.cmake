@@ -1,0 +1,15 @@
+# find_package(warpnet) gives warpnet::warpnet and warpnet::warpnet_static.
+# COMPONENTS mpi adds warpnet::warpnet_mpi and warpnet::warpnet_mpi_static.
+include(CMakeFindDependencyMacro)
+include(${CMAKE_CURRENT_LIST_DIR}/warpnet.targets.cmake)
+
+foreach(warpnet_part ${warpnet_FIND_COMPONENTS})
+  if(warpnet_part STREQUAL mpi AND EXISTS ${CMAKE_CURRENT_LIST_DIR}/warpnet_mpi.targets.cmake)
+    find_dependency(MPI COMPONENTS C)
+    include(${CMAKE_CURRENT_LIST_DIR}/warpnet_mpi.targets.cmake)
+    set(warpnet_mpi_FOUND TRUE)
+  elseif(warpnet_FIND_REQUIRED_${warpnet_part})
+    set(warpnet_FOUND FALSE)
+    set(warpnet_NOT_FOUND_MESSAGE "this warpnet was built without the component ${warpnet_part}")
+  endif()
+endforeach()

@@ -1,0 +1,21 @@
+# A user's project, which scripts/test-install builds outside the checkout.
+cmake_minimum_required(VERSION 3.22)
+project(train C)
+
+if(WARPNET_GIT)
+  include(FetchContent)
+  FetchContent_Declare(warpnet GIT_REPOSITORY ${WARPNET_GIT} GIT_TAG ${WARPNET_COMMIT})
+  FetchContent_MakeAvailable(warpnet)
+else()
+  find_package(warpnet 0.1 REQUIRED OPTIONAL_COMPONENTS mpi)
+endif()
+
+add_executable(train train.c)
+target_link_libraries(train warpnet::warpnet)
+add_executable(train_static train.c)
+target_link_libraries(train_static warpnet::warpnet_static)
+if(TARGET warpnet::warpnet_mpi)
+  add_executable(train_mpi train.c)
+  target_compile_definitions(train_mpi PRIVATE WITH_MPI)
+  target_link_libraries(train_mpi warpnet::warpnet_mpi)
+endif()
