@@ -223,7 +223,8 @@ static void put_opening(const header *h, const char *input_type)
         " * Its needs, @_FLASH_BYTES and @_RAM_BYTES, are at the end of this file. */\n"
         "#ifndef @_WARPNET_H\n#define @_WARPNET_H\n\n#include <math.h>\n\n",
         input_type,
-        p->inputs.count     ? "a raw value for each of $_input_names; for text, see $_category"
+        p->inputs.count ? "a raw value for each of $_input_names.\n * A date is in seconds since "
+                          "1970 began, in UTC; for text, see $_category"
         : p->image.channels ? "pixels from 0 to 255, in the order [@_HEIGHT][@_WIDTH][@_CHANNELS]"
                             : "the network's inputs; divide pixels by 255",
         wni_preprocessing_classes(p) ? "the probability of each of $_class_names"

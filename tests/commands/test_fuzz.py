@@ -91,6 +91,41 @@ class Fuzz(Case):
         end = 8 + int.from_bytes(file[:8], "little")
         self.fuzz("checkpoint", file[8:end] + b"\0" + file[end:])
 
+    def test_table(self) -> None:
+        rows = [f'{i}.5,"a ""{i % 2}""",2024-0{i}-1{i} 10:3{i},{i % 3}' for i in range(1, 9)]
+        plain = "\n".join(["x,name,when,y", *rows, "NA,,,1"])
+        german = "Größe\r\n\r\na;b;c\r\n" + "".join(
+            f"1.00{i},5;1{i}.02.2020;-{i}e3\r\n" for i in range(6)
+        )
+        spaced = "".join(f"{i}  {i * i}%\t${i} 'b c' {'xy'[i % 2]}\r" for i in range(6))
+        self.fuzz(
+            "table",
+            plain.encode(),
+            plain.replace(",", "\t").encode("utf-16"),
+            german.encode("cp1252"),
+            spaced.encode("utf-8-sig"),
+        )
+
+    def test_image(self) -> None:
+        size = {"height": 2, "width": 2, "channels": 1, "brightness": 0.5}
+        classes = {"name": "class", "position": 0, "categories": list("abcd")}
+        model = framed({}, inputs=4, layers=[], preprocessing={"image": size, "targets": [classes]})
+        (self.folder / "model").write_bytes(struct.pack("<Q", len(model) - 1) + model[:-1])
+
+        def segment(marker: int, body: bytes) -> bytes:
+            return struct.pack(">BBH", 0xFF, marker, len(body) + 2) + body
+
+        jpeg = [  # one grey block, turned by its EXIF tag
+            b"\xff\xd8",
+            segment(0xE1, b"Exif\0\0MM" + struct.pack(">HIHHHIHH", 42, 8, 1, 0x112, 3, 1, 6, 0)),
+            segment(0xDB, b"\0" + b"\1" * 64),
+            segment(0xC0, struct.pack(">BHHB3B", 8, 8, 5, 1, 1, 0x11, 0)),
+            *(segment(0xC4, bytes([table, 1]) + bytes(16)) for table in (0, 0x10)),
+            segment(0xDA, bytes([1, 1, 0, 0, 63, 0])) + b"\x3f\xff\xd9",
+        ]
+        bmp = struct.pack("<2sI4xIIiiHH24x", b"BM", 70, 54, 40, 2, -2, 1, 24) + bytes(range(16))
+        self.fuzz("image", b"".join(jpeg), bmp, b"P6 # a\n1 2\n255\nabcdef", b"P5 1 1 65535 ab")
+
 
 if __name__ == "__main__":
     main()

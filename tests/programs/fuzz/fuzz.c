@@ -22,9 +22,32 @@ static void read_model(wn_context *ctx)
     wn_model *model = wn_load(ctx, path);
     wn_export_c(model, "/dev/null", NULL);
     wn_save(model, "/dev/null");
+    wn_predict_row(model, (const char *[]){"1", "x"}, 2);
+    wn_clear_error(ctx);
     wn_predict(model, wn_ones(ctx, WN_SHAPE(2, 3)));
     wn_clear_error(ctx);
     wn_load_weights(wn_mlp(ctx, WN_SHAPE(3, 2, 2), WN_RELU), path);
+}
+
+/* A table that can be read gives a model that can be saved, loaded and used on the same table. */
+static void read_table(wn_context *ctx)
+{
+    wn_dataset *data = wn_read_table(ctx, path, &(wn_table_options){.split.validation = 0.25f});
+    wn_read_table(ctx, path, &(wn_table_options){.like = data});
+    wn_model *model = wn_mlp(ctx, WN_SHAPE(wn_features(data), wn_outputs(data)), WN_RELU);
+    wn_fit(model, wn_sgd(wn_parameters(model), &(wn_sgd_options){.lr = 1e-3f}), data,
+           &(wn_fit_options){.epochs = 1, .max_steps = 1, .quiet = true, .engine = WN_EAGER});
+    if (!wn_error(ctx) && (wn_save(model, "model") || !wn_load(ctx, "model")))
+        abort();
+    wn_predict_table(model, path, NULL);
+}
+
+static void read_image(wn_context *ctx)
+{
+    wn_model *model = wn_load(ctx, "model");
+    if (!model)
+        abort();
+    wn_predict_images(model, (const char *[]){path}, 1, NULL);
 }
 
 static bool stop(const wn_epoch *epoch, void *user)
@@ -60,6 +83,8 @@ static const struct parser {
         {"safetensors", read_array, true},
         {"model", read_model, true},
         {"checkpoint", read_checkpoint, true},
+        {"table", read_table, false},
+        {"image", read_image, false},
 },
   *chosen;
 

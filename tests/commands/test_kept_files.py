@@ -1,0 +1,50 @@
+"""Files of format version 1, which every later release must read. Never write them anew."""
+
+import os
+import shutil
+
+from harness import EXAMPLES, PROGRAMS, ROOT, Case, main
+
+FIXTURES = ROOT / "tests" / "fixtures"
+ROWS = "größe,colour,day\n7.5,blue,2024-01-05\n7.5,green,2024-01-20\n8,pink,2024-01-01\n"
+ANSWERS = "large,0.6242\nsmall,0.6507\nlarge,0.5758\n"
+CALLER = r"""
+#include <stdio.h>
+#include "model.h"
+
+static void predict(double size, const char *colour, int day)
+{
+    double row[] = {size, (double)model_category(1, colour), 1704067200 + 86400 * (day - 1)};
+    float y[MODEL_OUTPUTS];
+    long best = model_predict(row, y);
+    printf("%s,%.4f\n", model_class_names[best], y[best]);
+}
+
+int main(void)
+{
+    predict(7.5, "blue", 5), predict(7.5, "green", 20), predict(8, "pink", 1);
+}
+"""
+
+
+class KeptFiles(Case):
+    def test_the_model_predicts_as_it_did(self) -> None:
+        (self.folder / "rows.csv").write_text(ROWS, encoding="utf-8")
+        done = self.call(EXAMPLES / "mlp_predict", FIXTURES / "model_v1.safetensors", "rows.csv")
+        self.assertEqual(done.stdout, "kind,probability\n" + ANSWERS)
+
+    def test_so_does_its_exported_header(self) -> None:
+        self.call(PROGRAMS / "to_header", FIXTURES / "model_v1.safetensors", "model.h")
+        (self.folder / "main.c").write_text(CALLER)
+        self.call(os.environ.get("CC", "cc"), "-std=c99", "main.c", "-lm")
+        self.assertEqual(self.call("./a.out").stdout, ANSWERS)
+
+    def test_the_checkpoint_resumes_as_it_did(self) -> None:
+        shutil.copyfile(FIXTURES / "checkpoint_v1.safetensors", self.folder / "checkpoint")
+        *epochs, loss = self.call(PROGRAMS / "resumable", "checkpoint", "model", 12).stdout.split()
+        self.assertEqual(epochs, ["11", "12"])
+        self.assertAlmostEqual(float(loss), 0.848290738, delta=1e-4)
+
+
+if __name__ == "__main__":
+    main()
