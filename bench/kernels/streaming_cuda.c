@@ -132,9 +132,12 @@ static const streaming_case cases[] = {
     {SOFTMAX, "softmax", 32768},
     {SOFTMAX, "softmax", 50257},
     {SOFTMAX, "softmax", 1 << 20},
+    {TRANSPOSE, "transpose", 3},
+    {TRANSPOSE, "transpose", 10},
     {TRANSPOSE, "transpose", 128},
     {TRANSPOSE, "transpose", 1001},
     {TRANSPOSE, "transpose", 8192},
+    {TRANSPOSE, "transpose", 6710886},
 };
 
 typedef struct {

@@ -75,38 +75,80 @@ __global__ void put(wni_indexed_arguments a, int64_t strips, int owners, wni_sta
     }
 }
 
-/* A block turns one 64 x 64 tile in shared memory, so that it both reads and writes along rows. The
- * tile's extra column spreads each of its columns over all the banks. */
-constexpr int TILE = 64, TILE_STEP = THREADS / TILE;
+/* A block turns one tile in shared memory, so that it both reads and writes along rows. The tile is
+ * square unless the matrix is thin, and its extra column spreads each column over all the banks.
+ *
+ * With odd sizes, tiles do not end where memory's 32-byte sectors do. Writing part of a sector is
+ * slow, so a tile's runs in the result start up to `Lead` elements early, where a sector does. And
+ * blocks go along the shorter side first, so that neighbours find shared sectors in the cache. */
+constexpr int TILE = 4096, SECTOR = 8;
 
-template <class T>
-__global__ void __launch_bounds__(THREADS)
-    transpose(wni_transpose_arguments a, wni_divisor down, wni_divisor across, wni_divisor middle)
+struct Tiling {
+    wni_divisor shorter, longer, middle;
+    bool down_first;
+};
+
+/* The line and the place in it that a thread takes in its turn `i`, for lines of this length. */
+template <int Length>
+__device__ int2 place_in_tile(int i)
 {
-    __shared__ T tile[TILE][TILE + 1];
-    auto [rest, tile_row] = wni_divide(blockIdx.x, down);
-    auto [plane, tile_column] = wni_divide(rest, across);
-    auto [o, m] = wni_divide(plane, middle);
-    int64_t top = tile_row * TILE, left = tile_column * TILE;
-    int height = wni_min(TILE, a.rows - top), width = wni_min(TILE, a.columns - left);
-    int x = threadIdx.x % TILE, y = threadIdx.x / TILE;
+    return make_int2(i * THREADS / Length + (Length < THREADS ? threadIdx.x / Length : 0),
+                     i * THREADS % Length + threadIdx.x % Length);
+}
 
-    const T *from = static_cast<const T *>(a.from) +
-                    ((o * a.rows + top + y) * a.middle + m) * a.columns + left + x;
-    T held[TILE / TILE_STEP]; /* every load is under way before the first is needed */
+template <class T, int Width, int Lead>
+__global__ void __launch_bounds__(THREADS) transpose(wni_transpose_arguments a, Tiling tiling)
+{
+    constexpr int HEIGHT = TILE / Width, LOADS = (TILE + Lead * Width + THREADS - 1) / THREADS;
+    __builtin_assume(threadIdx.x < THREADS);
+    __shared__ T tile[LOADS * THREADS / Width][Width + 1];
+    auto [rest, fast] = wni_divide(blockIdx.x, tiling.shorter);
+    auto [plane, slow] = wni_divide(rest, tiling.longer);
+    auto [o, m] = wni_divide(plane, tiling.middle);
+    int64_t top = (tiling.down_first ? fast : slow) * HEIGHT - Lead;
+    int64_t left = (tiling.down_first ? slow : fast) * Width;
+    int first = top < 0 ? Lead : 0,
+        end = wni_min(Lead + HEIGHT, a.rows - top); /* rows that exist */
+    int width = wni_min(Width, a.columns - left);
+
+    int64_t pitch = a.middle * a.columns;
+    int2 own = place_in_tile<Width>(0);
+    const T *from = static_cast<const T *>(a.from) + (o * a.rows + top + own.x) * pitch +
+                    m * a.columns + left + own.y;
+    T held[LOADS]; /* every load is under way before the first is needed */
 #pragma unroll
-    for (int r = 0; r < TILE; r += TILE_STEP, from += TILE_STEP * a.middle * a.columns)
-        held[r / TILE_STEP] = x < width && y + r < height ? *from : T{};
+    for (int i = 0; i < LOADS; i++) {
+        auto [r, c] = place_in_tile<Width>(i);
+        held[i] = c < width && r >= first && r < end
+                      ? from[i * THREADS / Width * pitch + i * THREADS % Width]
+                      : T{};
+    }
 #pragma unroll
-    for (int r = 0; r < TILE; r += TILE_STEP)
-        tile[y + r][x] = held[r / TILE_STEP];
+    for (int i = 0; i < LOADS; i++)
+        tile[place_in_tile<Width>(i).x][place_in_tile<Width>(i).y] = held[i];
     __syncthreads();
 
-    T *to = static_cast<T *>(a.to) + ((o * a.columns + left + y) * a.middle + m) * a.rows + top + x;
+    pitch = a.middle * a.rows;
+    int64_t start = (o * a.columns + left + place_in_tile<HEIGHT>(0).x) * pitch + m * a.rows + top;
 #pragma unroll
-    for (int c = 0; c < TILE; c += TILE_STEP, to += TILE_STEP * a.middle * a.rows)
-        if (x < height && y + c < width)
-            *to = tile[x][y + c];
+    for (int i = 0; i < TILE / THREADS; i++) {
+        auto [c, r] = place_in_tile<HEIGHT>(i);
+        int64_t run = start + i * THREADS / HEIGHT * pitch;
+        r += Lead ? Lead - (run & (Lead - 1)) : 0;
+        if (c < width && r >= first && r < end)
+            static_cast<T *>(a.to)[run + r] = tile[r][c];
+    }
+}
+
+template <class T, int Width, int Lead>
+void launch_transpose(const wni_transpose_arguments &a, const wni_machine *machine)
+{
+    int64_t down = wni_ceil_div(Lead + a.rows, TILE / Width),
+            across = wni_ceil_div(a.columns, Width);
+    Tiling tiling = {wni_divisor_of(wni_min(down, across)), wni_divisor_of(wni_max(down, across)),
+                     wni_divisor_of(a.middle), down <= across};
+    unsigned blocks = blocks_for(a.outer * a.middle * down * across, 1);
+    transpose<T, Width, Lead><<<blocks, THREADS, 0, stream_of(machine)>>>(a, tiling);
 }
 
 } // namespace
@@ -147,8 +189,18 @@ WNI_LAUNCHER(wni_put_cuda)
 WNI_LAUNCHER(wni_transpose_cuda)
 {
     const auto &a = *static_cast<const wni_transpose_arguments *>(arguments);
-    int64_t down = wni_ceil_div(a.rows, TILE), across = wni_ceil_div(a.columns, TILE);
-    auto kernel = a.size == 1 ? transpose<uint8_t> : transpose<uint32_t>;
-    kernel<<<blocks_for(a.outer * a.middle * down * across, 1), THREADS, 0, stream_of(machine)>>>(
-        a, wni_divisor_of(down), wni_divisor_of(across), wni_divisor_of(a.middle));
+    if (a.size == 1)
+        launch_transpose<uint8_t, 64, 0>(a, machine);
+    else if (a.rows <= 4)
+        launch_transpose<uint32_t, 1024, 0>(a, machine);
+    else if (a.rows <= 16)
+        launch_transpose<uint32_t, 256, 0>(a, machine);
+    else if (a.columns <= 4)
+        launch_transpose<uint32_t, 4, SECTOR>(a, machine);
+    else if (a.columns <= 16)
+        launch_transpose<uint32_t, 16, SECTOR>(a, machine);
+    else if (a.rows % SECTOR)
+        launch_transpose<uint32_t, 64, SECTOR>(a, machine);
+    else
+        launch_transpose<uint32_t, 64, 0>(a, machine);
 }

@@ -92,9 +92,10 @@ static void transpose_rule(const wni_node *node, wn_tensor *grad, wn_tensor **gr
 
 static void transpose_into(wn_tensor *y, const wn_tensor *x, int first, int second)
 {
-    enum { WORTH_A_TILE = 8 };
+    enum { WORTH_A_TILE = 256 };
     wni_span a = wni_span_of(&x->shape, first), b = wni_span_of(&x->shape, second);
-    if (first != second && b.inner == 1 && wni_min(a.length, b.length) >= WORTH_A_TILE) {
+    if (first != second && b.inner == 1 && wni_min(a.length, b.length) > 1 &&
+        a.length * b.length >= WORTH_A_TILE) {
         wni_transpose_arguments arguments = {.from = wni_read(x),
                                              .to = wni_write(y),
                                              .outer = a.outer,
