@@ -22,6 +22,14 @@ static wn_model *new_model(wn_context *ctx, wn_shape hidden, const wn_dataset *d
     return net;
 }
 
+/* A negative rate stands for the optimizer's usual one. */
+static wn_optimizer *new_optimizer(const wn_model *net, bool adamw, wn_sgd_options o)
+{
+    o.lr = o.lr >= 0 ? o.lr : adamw ? 0.001f : 0.1f;
+    wn_adamw_options same = {.lr = o.lr, .weight_decay = o.weight_decay};
+    return adamw ? wn_adamw(wn_parameters(net), &same) : wn_sgd(wn_parameters(net), &o);
+}
+
 static wn_dataset *rows_of(const wn_dataset *data, int64_t start, int64_t stop)
 {
     return wn_dataset_from(wn_slice(wn_inputs(data), 0, start, stop),
@@ -41,19 +49,20 @@ int main(int argc, char **argv)
     data = data && *data ? data : "data/mnist";
     wn_shape hidden = WN_SHAPE(512, 256);
     int epochs = 10, batch = 128, schedule = WN_COSINE, engine = WN_FASTEST;
-    int warmup = 0, augment = 0, holdout = 0;
+    int adamw = 0, warmup = 0, augment = 0, holdout = 0;
     wn_loss_options loss = {0};
-    wn_sgd_options sgd = {.lr = 0.1f, .momentum = 0.9f};
+    wn_sgd_options sgd = {.lr = -1, .momentum = 0.9f};
     const flag flags[] = {
         flag_string("--data", "DIR", &data, "the folder of the four MNIST files"),
         flag_widths("--hidden", &hidden, "widths of the hidden layers"),
         flag_int("--epochs", &epochs, 0, "passes over the data; 0 only evaluates"),
         flag_int("--batch", &batch, 1, "images a step"),
-        flag_float("--lr", &sgd.lr, 0, INFINITY, "the learning rate"),
+        flag_choice("--optimizer", "sgd|adamw", &adamw, "the rule of each step"),
+        flag_float("--lr", &sgd.lr, 0, INFINITY, "the learning rate (default 0.1; AdamW 0.001)"),
         flag_float("--momentum", &sgd.momentum, 0, 1, "SGD's momentum"),
         flag_choice("--schedule", "constant|cosine", &schedule, "how the rate changes"),
         flag_int("--warmup", &warmup, 0, "steps over which the rate first rises"),
-        flag_float("--weight-decay", &sgd.weight_decay, 0, INFINITY, "the L2 penalty"),
+        flag_float("--weight-decay", &sgd.weight_decay, 0, INFINITY, "pulls weights towards 0"),
         flag_float("--label-smoothing", &loss.label_smoothing, 0, 1, "the share for all classes"),
         flag_choice("--augment", "none|affine|elastic", &augment, "distortions, fresh each epoch"),
         flag_int("--holdout", &holdout, 0, "training images to validate on, in place of the test"),
@@ -84,7 +93,7 @@ int main(int argc, char **argv)
     wn_fit_result run = {.us_per_step = NAN};
     if (epochs) {
         cli_catch_interrupt();
-        run = wn_fit(net, wn_sgd(wn_parameters(net), &sgd), train,
+        run = wn_fit(net, new_optimizer(net, adamw, sgd), train,
                      &(wn_fit_options){.epochs = epochs,
                                        .batch = batch,
                                        .loss = loss,

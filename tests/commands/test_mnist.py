@@ -23,6 +23,17 @@ class Mnist(Case):
         self.assertEqual(len(set(losses)), 3)
         self.assertEqual(losses[2], losses[3])
 
+    def test_each_training_flag_changes_the_run(self) -> None:
+        flags = "--seed 0", "--warmup 9", "--weight-decay 0.01", "--label-smoothing 0.1"
+        losses = [
+            self.report(*self.mnist, "--epochs", 1, "--optimizer", name, *flag.split())["test_loss"]
+            for name in ("sgd", "adamw")
+            for flag in flags
+        ]
+        self.assertEqual(len(set(losses)), 8)
+        words = *self.mnist, "--epochs", 1, "--optimizer", "adamw", "--lr", 0.001
+        self.assertEqual(self.report(*words)["test_loss"], losses[4])
+
     def test_held_out_images_are_not_trained_on_and_the_test_set_is_not_read(self) -> None:
         labels = self.data / "train-labels-idx1-ubyte"
         wrong = bytes((row + 1) % 10 for row in range(200))
