@@ -15,6 +15,12 @@ namespace
 constexpr int LEVELS = 4, DIGIT_BITS = 7, CHILDREN = 1 << DIGIT_BITS;
 constexpr int MOST_WARPS = 8; /* besides the courier */
 
+#if __CUDA_ARCH__ == 750
+constexpr int RESIDENT = 3; /* Turing has room for 1,024 threads */
+#else
+constexpr int RESIDENT = 4; /* blocks on a multiprocessor; scouts gain more from registers */
+#endif
+
 struct Tiling : wni_scan_args {
     unsigned tiles;         /* in a row */
     int firsts[LEVELS + 1]; /* where each level starts in a row's boxes, and where they end */
@@ -190,7 +196,7 @@ struct Part {
 /* Warp 0 is the courier. The warps meet at barrier 0 once the totals are in shared memory, and at
  * barrier 1 once the sum of the tiles before is; with scouts, each block needs only one of them. */
 template <class T, bool Reverse, int QUADS, bool Scouts>
-__global__ void __launch_bounds__((MOST_WARPS + 1) * WARP, Scouts ? 3 : 4)
+__global__ void __launch_bounds__((MOST_WARPS + 1) * WARP, Scouts ? 3 : RESIDENT)
     scan_tiles(const __grid_constant__ Tiling a)
 {
     __shared__ T totals[MOST_WARPS], tile_before;
