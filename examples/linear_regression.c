@@ -5,7 +5,7 @@
 
 #include "support/table_flags.h"
 
-enum { FIRST_ROUND = 32, LAST_ROUND = 1 << 17 };
+enum { FIRST_ROUND = 32, LAST_ROUND = 1 << 19 };
 
 static double length_of(const wn_tensor *t)
 {
@@ -14,33 +14,36 @@ static double length_of(const wn_tensor *t)
 
 /* Finds the w that brings x w nearest to y, with nothing to tune. The rate follows from a bound on
  * the loss's curvature. Nearly dependent columns need high momentum and many steps, and others
- * neither, so each round doubles both, until one starts with no gradient left to speak of. Returns
- * the number of steps, or 0 if they were not enough. */
-static int descend(const wn_tensor *x, const wn_tensor *y, wn_tensor *w)
+ * neither, so each round doubles both. Returns whether a round came that began with next to no
+ * gradient and gained nothing. */
+static bool descend(const wn_tensor *x, const wn_tensor *y, wn_tensor *w)
 {
     wn_context *ctx = wn_context_of(x);
     wn_tensor *products = wn_matmul_with(x, x, &(wn_matmul_options){.transpose_a = true});
-    double curvature = 2 * length_of(products) / (double)wn_dim(x, 0);
-    for (int steps = FIRST_ROUND; steps <= LAST_ROUND && !wn_error(ctx); steps *= 2) {
+    double curvature = fmax(1, 2 * length_of(products) / (double)wn_dim(x, 0));
+    bool done = false;
+    for (int steps = FIRST_ROUND; steps <= LAST_ROUND && !done && !wn_error(ctx); steps *= 2) {
         wn_scope_begin(ctx);
-        wn_backward(wn_mse(wn_matmul(x, w), y));
-        bool last = length_of(wn_grad(w)) <= 1e-6 * curvature * (1 + length_of(w));
+        wn_tensor *loss = wn_mse(wn_matmul(x, w), y);
+        double before = wn_item(loss);
+        wn_backward(loss);
+        bool flat = length_of(wn_grad(w)) <= 1e-6 * curvature * (1 + length_of(w));
         wn_zero_grad(WN_TENSORS(w));
-        wn_optimizer *sgd =
-            wn_sgd(WN_TENSORS(w), &(wn_sgd_options){.lr = (float)(1 / curvature),
-                                                    .momentum = 1 - 12.0f / (float)steps,
-                                                    .nesterov = true});
+
+        wn_sgd_options options = {
+            .lr = (float)(1 / curvature), .momentum = 1 - 12 / (float)steps, .nesterov = true};
+        wn_optimizer *sgd = wn_sgd(WN_TENSORS(w), &options);
         wn_record_begin(ctx);
         wn_backward(wn_mse(wn_matmul(x, w), y));
         wn_step(sgd);
         wn_recording *step = wn_record_end(ctx);
         for (int i = 0; i < steps; i++)
             wn_replay(step);
+
+        done = flat && wn_item(wn_mse(wn_matmul(x, w), y)) >= before * (1 - 3e-7) - 1e-13;
         wn_scope_end(ctx);
-        if (last)
-            return 2 * steps - FIRST_ROUND;
     }
-    return 0;
+    return done;
 }
 
 /* Without an intercept, columns keep their means, and large means make them all nearly parallel.
@@ -83,7 +86,7 @@ static double fit(cli *app, const wn_dataset *data, bool intercept, double *foun
         cli_fail(app, CLI_FAILURE,
                  "the descent has not converged; are some columns nearly the same?");
     double spread = wn_item(intercept ? wn_variance(y, WN_ALL, 0) : wn_mean(wn_mul(y, y), WN_ALL));
-    double r2 = 1 - wn_item(wn_mse(wn_matmul(x, w), y)) / spread;
+    double r2 = spread > 0 ? 1 - wn_item(wn_mse(wn_matmul(x, w), y)) / spread : NAN;
 
     float *weights = shifts;
     wn_get(intercept ? w : wn_matmul(basis, w), weights, count + intercept);

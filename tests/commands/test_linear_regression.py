@@ -67,6 +67,13 @@ class LinearRegression(Case):
         for name, value in truth.items():
             self.assertAlmostEqual(found[name], value, places=4)
 
+    def test_nearly_dependent_columns_converge(self) -> None:
+        rows = (f"{x},{x**2},{x**3},{5 + 40 * x - 3 * x**2 + x**3}\n" for x in range(20, 41))
+        (self.folder / "t.csv").write_text("x,square,cube,y\n" + "".join(rows))
+        found = self.report(PROGRAM, "t.csv")["coefficients"]
+        for name, value in {"x": 40, "square": -3, "cube": 1}.items():
+            self.assert_digits(found[name], value, 3)
+
     def test_messages_name_flags(self) -> None:
         (self.folder / "t.csv").write_text("x;y;z\n1,500;1;2\n2,500;2;5\n4,500;4;1\n")
         self.assertIn("set --decimal", self.call(PROGRAM, "t.csv", status=1).stderr)

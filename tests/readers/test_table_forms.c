@@ -94,6 +94,7 @@ TEST(a_header_is_found_or_declared)
 {
     listen_with((wn_open_options){0});
     assert_string_equal(read_text("1,7\n5,3\n"), "column_0=1 column_1=7;column_0=5 column_1=3;");
+    assert_note("seems to have no header, so line 1 is data");
     assert_string_equal(read_as("1,7\n5,3\n", (wn_table_format){.header = WN_HEADER}), "1=5 7=3;");
     assert_string_equal(read_text("a,a,\n1,2,5\n5,3,1\n"),
                         "a=1 a_1=2 column_2=5;a=5 a_1=3 column_2=1;");
@@ -141,6 +142,7 @@ TEST(a_damaged_table_is_an_error_that_names_the_cause)
         {"x,y\n1,2\n2,3\n\"3,4\n4,5\n", "line 4, column 0: a quote is never closed"},
         {"x,y\n1,2\n1e300,3\n", "is too large for float32"},
         {"x,y\n1 kg,2\n2 kg,3\n3 g,4\n", "\"3 g\" is not a number like"},
+        {"d,y\n2024-02-29,2\n2024-08-31,3\n2024-09-31,4\n", "\"2024-09-31\" is not a date"},
         {"x,y\n1,\n,3\n", "every row lacks a value"},
         {"x,y\n", "has no rows of data"},
         {"\n\n\n", "has no rows of data"},

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "runtime/runtime.h"
 
@@ -93,13 +94,18 @@ static const char *allocate(wni_device *device, size_t bytes, void **data)
     return --countdown == 0 || countdown == -1 ? NULL : real_backend->allocate(device, bytes, data);
 }
 
-static const char *inputs, *labels, *start, *end, *checkpoint;
+static const char *inputs, *labels, *start, *end, *checkpoint, *table, *images;
 
 static void write_files(void)
 {
     inputs = scratch_path("inputs.npy"), labels = scratch_path("labels.npy");
     start = scratch_path("start.safetensors"), end = scratch_path("end.safetensors");
     checkpoint = scratch_path("checkpoint");
+    table = put_text("table.csv", "x,c,y\n1,a,p\n3,b,q\n4,a,q\n7,b,p\n");
+    images = scratch_path("");
+    assert_true(!mkdir(scratch_path("a"), 0777) && !mkdir(scratch_path("b"), 0777));
+    put_text("a/1.pgm", "P5 1 1 255 A");
+    put_text("b/1.pgm", "P5 1 1 255 B");
     wn_write_npy(wn_cast(wn_integers(ctx, WN_SHAPE(11, 3, 2), 0, 256), WN_UINT8), inputs);
     wn_write_npy(wn_integers(ctx, WN_SHAPE(11), 0, 3), labels);
     wn_model *net = wn_mlp(ctx, WN_SHAPE(6, 5, 4), WN_GELU);
@@ -109,8 +115,27 @@ static void write_files(void)
     assert_int_equal(wn_save(net, start), WN_OK);
 }
 
+static void ignore_note(const char *message, void *user)
+{
+    (void)message, (void)user;
+}
+
+static void read_table_and_images(wn_context *on)
+{
+    if (!wn_error(on))
+        on->options.on_note = ignore_note;
+    wn_dataset *rows = wn_read_table(on, table, &(wn_table_options){.split.validation = 0.25});
+    wn_model *net = wn_mlp(on, WN_SHAPE(3, 2), WN_RELU);
+    wn_fit(net, wn_sgd(wn_parameters(net), &(wn_sgd_options){.lr = 0.1f}), rows,
+           &(wn_fit_options){1, .quiet = true});
+    wn_predict_table(net, table, NULL);
+    wn_predict_row(net, (const char *[]){"2", "a"}, 2);
+    wn_split(wn_read_images(on, images, NULL), &(wn_split_options){.validation = 0.5});
+}
+
 static void load_fit_and_save(wn_context *on)
 {
+    read_table_and_images(on);
     wn_dataset *data = wn_read_arrays(on, inputs, labels);
     parsing = true;
     wn_model *net = wn_load(on, start);

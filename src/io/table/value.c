@@ -192,7 +192,8 @@ static bool take_day(const char **p, int style, double *days)
     int y = year - (month < 3), m = (month + 9) % 12;
     int since_1970 = 365 * y + y / 4 - y / 100 + y / 400 + (153 * m + 2) / 5 + day - 719469;
     *days = since_1970;
-    return month >= 1 && month <= 12 && day >= 1 && day <= 31;
+    int longest = month == 2 ? 28 + (year % 4 == 0) : 30 + (month + month / 8) % 2;
+    return month >= 1 && month <= 12 && day >= 1 && day <= longest;
 }
 
 static bool take_time(const char **p, double *seconds)

@@ -126,6 +126,11 @@ void wni_choose_columns(wni_reading *r, const wn_table_options *o)
         wni_fail(r->ctx, WN_ERROR_FORMAT, "%s has no column left for the %s%s", table->path,
                  inputs ? "target" : "inputs",
                  table->column_count == 1 ? "; if it has several, set the separator option" : "");
+    if (!table->header_line && o->format.header != WN_NO_HEADER)
+        wni_tell(r->ctx,
+                 "%s seems to have no header, so line %" PRId64
+                 " is data; the header option can say otherwise",
+                 table->path, table->data_line);
     free(roles);
 }
 
