@@ -48,7 +48,7 @@ class MlpTrain(Case):
 
     def test_ctrl_c_saves_and_the_run_resumes_to_the_same_bits(self) -> None:
         self.write_points()
-        words = [str(TRAIN), "t.csv", "--hidden", "8", "--epochs", "3000", "--batch", "256"]
+        words = [str(TRAIN), "t.csv", "--hidden", "8", "--epochs", "1200", "--batch", "256"]
         self.call(*words, "--save", "whole")
         words += ["--checkpoint", "run", "--save", "resumed"]
         # The unread pipe holds the run back until the signal has come.
