@@ -23,11 +23,11 @@ if(WARPNET_CUDA)
     set(CMAKE_CUDA_STANDARD 17)
     set(CMAKE_CUDA_RUNTIME_LIBRARY None) # CUDA::cudart_static is linked by name
     enable_language(CUDA)
-    find_package(CUDAToolkit 12.0 REQUIRED)
+    find_package(CUDAToolkit 12.3 REQUIRED)
     set(WARPNET_HAVE_CUDA ON)
   else()
     message(STATUS "warpnet: no nvcc, so this build is for the CPU only. For the GPU, install the "
-                   "CUDA toolkit (12 or later), put nvcc on the PATH and build in a fresh folder.")
+                   "CUDA toolkit (12.3 or later), put nvcc on the PATH and build in a fresh folder.")
   endif()
 endif()
 

@@ -4,23 +4,6 @@
 
 constexpr int THREADS = 1024;
 
-/* The sum is in thread 0. */
-static __device__ wni_tally sum_of_block(wni_tally mine)
-{
-    __shared__ wni_tally of_warp[THREADS / WARP];
-    for (int level = 0; level < 2; level++) {
-        mine = {sum_of_lanes(mine.loss, WARP), sum_of_lanes(mine.weight, WARP),
-                sum_of_lanes(mine.right, WARP)};
-        if (level == 1)
-            break;
-        if (threadIdx.x % WARP == 0)
-            of_warp[threadIdx.x / WARP] = mine;
-        __syncthreads();
-        mine = of_warp[threadIdx.x % WARP];
-    }
-    return mine;
-}
-
 static __device__ wni_tally class_terms(const wni_loss_args &a, int lanes, wni_state *state)
 {
     wni_tally mine = {};

@@ -14,6 +14,23 @@ __device__ inline T sum_of_lanes(T value, int lanes)
     return value;
 }
 
+/* For a block of 32 warps. The sum is in thread 0. */
+__device__ inline wni_tally sum_of_block(wni_tally mine)
+{
+    __shared__ wni_tally of_warp[WARP];
+    for (int level = 0; level < 2; level++) {
+        mine = {sum_of_lanes(mine.loss, WARP), sum_of_lanes(mine.weight, WARP),
+                sum_of_lanes(mine.right, WARP)};
+        if (level == 1)
+            break;
+        if (threadIdx.x % WARP == 0)
+            of_warp[threadIdx.x / WARP] = mine;
+        __syncthreads();
+        mine = of_warp[threadIdx.x % WARP];
+    }
+    return mine;
+}
+
 /* Lane i reads classes i, i + lanes, ... through `logit`. All learn the first class on top. */
 template <class Logit>
 __device__ inline wni_class_row survey_classes(const wni_loss_rule &rule, Logit logit, int classes,

@@ -57,10 +57,12 @@ static const char *needs_the_tape(const wni_run *run)
 
 void wni_start_engine(wni_run *run)
 {
-    run->engine = run->options.engine == WN_EAGER ? WN_EAGER : WN_RECORDED;
-    const char *reason = needs_the_tape(run);
-    run->why_not_fused = reason ? reason : "there is no fused engine for this device";
-    if (run->options.engine == WN_FUSED)
+    wn_engine wanted = run->options.engine;
+    const char *why_not = wanted > WN_FUSED ? "another engine was chosen" : needs_the_tape(run);
+    why_not = why_not ? why_not : wni_fused_start(run);
+    run->engine = !why_not ? WN_FUSED : wanted == WN_EAGER ? WN_EAGER : WN_RECORDED;
+    run->why_not_fused = why_not ? why_not : "";
+    if (wanted == WN_FUSED && why_not)
         wni_fail(run->ctx, WN_ERROR_ARGUMENT, "cannot use WN_FUSED: %s", run->why_not_fused);
     if (run->engine == WN_RECORDED)
         record(run);
@@ -70,7 +72,9 @@ void wni_queue_steps(wni_run *run, int64_t steps)
 {
     for (int64_t end = run->step + steps; run->step < end && !run->ctx->status; run->step++) {
         int64_t rows = wni_step_rows(&run->order, run->step);
-        if (run->engine == WN_EAGER) {
+        if (run->engine == WN_FUSED) {
+            run->step += wni_fused_queue(run, end - run->step) - 1;
+        } else if (run->engine == WN_EAGER) {
             step(run, rows);
         } else if (run->many_steps && end - run->step >= MANY &&
                    wni_step_rows(&run->order, run->step + MANY - 1) == run->order.batch) {

@@ -260,6 +260,7 @@ wn_fit_result wn_fit(wn_model *model, wn_optimizer *optimizer, const wn_dataset 
         if (optimizer->object.kind)
             wni_end_run(optimizer);
         wni_block_release(run.tally);
+        wni_fused_end(&run);
         wni_checkpoint_close(&run);
         wni_end(ctx, NULL);
         result.engine = run.engine;

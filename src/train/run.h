@@ -22,6 +22,8 @@ typedef struct {
     double loss;
 } wni_best;
 
+typedef struct wni_fused wni_fused;
+
 typedef struct {
     wn_context *ctx;
     wn_model *model;
@@ -39,6 +41,7 @@ typedef struct {
 
     wn_engine engine;
     const char *why_not_fused;
+    wni_fused *fused;
     wn_recording *one_step, *many_steps, *short_step;
 } wni_run;
 
@@ -85,6 +88,14 @@ void wni_check_ranks_alike(const wni_run *run);
 /* Replaces each rank's tally with the sum of all. */
 void wni_pool_tally(const wni_run *run);
 bool wni_all_go_on(wn_context *ctx, bool go_on);
+
+/* ---- fused.c ---- */
+
+/* Returns why the fused engine does not suit the run, or NULL. */
+const char *wni_fused_start(wni_run *run);
+/* Queues as many of these steps as one launch takes, and returns how many. */
+int64_t wni_fused_queue(const wni_run *run, int64_t steps);
+void wni_fused_end(wni_run *run);
 
 /* ---- progress.c ---- */
 

@@ -1,0 +1,113 @@
+/* What becomes of a tile's product on the way forward and on the way back. A thread takes a quad.
+ */
+#ifndef WNI_LAYERS_CUH
+#define WNI_LAYERS_CUH
+
+#include "fused/product.cuh"
+#include "nn/dropout.h"
+
+/* The mask that wn_dropout would draw at step t, when `draws_before` blocks a row have been. */
+__device__ inline Quad dropout_mask(const wni_fused_plan &plan, const wni_state *state, int t,
+                                    int draws_before, int width, float rate, Spot s)
+{
+    uint64_t block = state->counter + t * plan.order.batch * plan.draws +
+                     static_cast<int64_t>(rows_of_step(plan, t)) * draws_before + s.column / 2;
+    auto row = [&](unsigned r) {
+        wni_bits bits = wni_philox(state->seed, 0, block + wni_dropout_blocks(r, width));
+        return float2{wni_dropout_scale(s.column % 2 ? bits.word[2] : bits.word[0], rate),
+                      wni_dropout_scale(s.column % 2 ? bits.word[3] : bits.word[1], rate)};
+    };
+    float2 upper = row(2 * s.row), lower = row(2 * s.row + 1);
+    return {upper.x, upper.y, lower.x, lower.y};
+}
+
+template <wn_activation F>
+__device__ inline void activate(Quad x, Quad &y, Quad &slope)
+{
+    y = {wni_activation_value(F, x.x), wni_activation_value(F, x.y), wni_activation_value(F, x.z),
+         wni_activation_value(F, x.w)};
+    slope = {wni_activation_slope(F, x.x, y.x), wni_activation_slope(F, x.y, y.y),
+             wni_activation_slope(F, x.z, y.z), wni_activation_slope(F, x.w, y.w)};
+}
+
+__device__ inline void activate(wn_activation activation, Quad x, Quad &y, Quad &slope)
+{
+    switch (activation) {
+#define X(constant, name, needs_x, value, slope_formula)                                           \
+    case constant: activate<constant>(x, y, slope); break;
+        WNI_ACTIVATIONS(X)
+#undef X
+    }
+}
+
+/* This and its like return false when the team must stop. */
+__device__ inline bool run_forward(Worker &me, const Job &job)
+{
+    Early<false> early(me, job);
+    bool flipped = uniform(job.from_inputs);
+    Spot own = transposed_if(flipped, spot_at(me.lane));
+    int count = uniform(job.out.count), columns_left = ready(job.columns_left - 2 * own.column);
+    unsigned word = ready(job.out.word + place_of(own) + me.copy);
+    unsigned bias_word = job.other + place_of({own.column, 0});
+    Quad biases = multiply_tile<WNI_FORWARD>(me, job, early, count ? me.at(bias_word) : nullptr);
+    Shares shares = {job.shares, job.share_words};
+    float gain = job.gain;
+    bool plain_relu = job.plain_relu;
+    const Quad *from = me.shared + me.partials + swizzled(me.thread());
+    if (me.meet_any(me.gave_up))
+        return false;
+
+    for (int i = 0; i < count; i++, from += TEAM) {
+        if (i > 0) {
+            word += job.out.stride;
+            columns_left -= 2 * job.apart.column;
+            biases = flipped ? me.get(me.at(bias_word += job.other_stride)) : biases;
+            if (me.gave_up)
+                break;
+        }
+        Quad x = transposed_if(flipped, shares.sum(from)) * gain +
+                 Quad{biases.x, biases.z, biases.x, biases.z};
+        float left = columns_left > 0, right = columns_left > 1;
+        Quad y = {}, slopes = {}, mask = {left, right, left, right}; /* padding stays zero */
+        if (plain_relu) {
+            activate<WN_RELU>(x, y, slopes);
+        } else {
+            const wni_fused_layer &layer = me.plan.layers[job.layer];
+            activate(layer.activation, x, y, slopes);
+            if (layer.dropout > 0)
+                mask = mask *
+                       dropout_mask(me.plan, me.state, me.t, layer.draws_before, layer.outputs,
+                                    layer.dropout,
+                                    job.spot + own + Spot{i * job.apart.row, i * job.apart.column});
+        }
+        me.publish(in_scratch(me.plan, word), y * mask);
+        me.publish(in_scratch(me.plan, word + job.to_slopes), slopes * mask);
+    }
+    return true;
+}
+
+__device__ inline bool run_backward(Worker &me, const Job &job)
+{
+    Early<true> early(me, job);
+    int count = uniform(job.out.count);
+    Quad slopes =
+        multiply_tile<WNI_BACKWARD>(me, job, early, count ? me.at(job.other + me.lane) : nullptr);
+    Shares shares = {job.shares, job.share_words};
+    Quad *to = me.at(job.out.word + me.lane);
+    const Quad *from = me.shared + me.partials + swizzled(me.thread());
+    if (me.meet_any(me.gave_up))
+        return false;
+
+    for (int i = 0; i < count; i++, from += TEAM) {
+        if (i > 0) {
+            to += job.out.stride;
+            slopes = me.get(me.at(job.other + i * job.out.stride + me.lane));
+            if (me.gave_up)
+                break;
+        }
+        me.publish(to, shares.sum(from) * slopes);
+    }
+    return true;
+}
+
+#endif

@@ -1,0 +1,240 @@
+/* Cuts a training step into phases and tiles, and lays out their memory. Every choice follows from
+ * the shapes and the number of multiprocessors, never from timing, so a seed gives one result. */
+#include "fused/plan.h"
+#include "nn/dropout.h"
+
+enum {
+    TALLEST = WNI_TEAM_WARPS * WNI_UNIT, /* of tiles */
+    WIDEST = 4 * WNI_UNIT,
+    EARLY_WORDS = 64 * WNI_QUADS,              /* the most shared memory for an early operand */
+    STAGED_WORDS = (64 << 20) / WNI_WORD_BYTES /* the batches of one launch */
+};
+
+/* ---- Scratch memory ---- */
+
+static uint32_t take(wni_fused_plan *plan, int64_t words)
+{
+    uint32_t start = plan->scratch_words;
+    plan->scratch_words += (uint32_t)wni_ceil_div(words, WNI_QUADS) * WNI_QUADS;
+    return start;
+}
+
+static wni_exchange exchange(wni_fused_plan *plan, int64_t rows, int64_t columns)
+{
+    uint32_t row_words = WNI_QUADS * (uint32_t)wni_units(columns);
+    return (wni_exchange){take(plan, (int64_t)row_words * wni_units(rows)), row_words, WNI_QUADS,
+                          false};
+}
+
+static wni_exchange transposed(wni_exchange m)
+{
+    return (wni_exchange){m.start, m.column_words, m.row_words, m.pixels};
+}
+
+static void lay_out_matrices(wni_fused_plan *plan)
+{
+    int64_t batch = plan->order.batch, features = plan->layers[0].inputs;
+    plan->draws = plan->input_dropout > 0 ? (int32_t)wni_dropout_blocks(1, features) : 0;
+    for (int l = 0; l < plan->layer_count; l++) {
+        wni_fused_layer *layer = &plan->layers[l];
+        /* Room for whole tiles, so that an update need not mind the edges. */
+        int64_t rows = wni_ceil_div(layer->outputs, TALLEST) * TALLEST;
+        layer->weights = exchange(plan, rows, wni_ceil_div(layer->inputs, WIDEST) * WIDEST);
+        layer->biases = exchange(plan, rows, 1);
+        layer->values = exchange(plan, batch, layer->outputs);
+        layer->slopes = exchange(plan, batch, layer->outputs);
+        layer->deltas = exchange(plan, batch, layer->outputs);
+        layer->draws_before = plan->draws;
+        plan->draws += layer->dropout > 0 ? (int32_t)wni_dropout_blocks(1, layer->outputs) : 0;
+    }
+    plan->copy_words = plan->scratch_words;
+    take(plan, plan->copy_words);
+
+    plan->outputs = plan->layers[plan->layer_count - 1].outputs;
+    plan->target_words = plan->loss.kind == WN_CROSS_ENTROPY ? 1 : plan->outputs;
+    uint32_t unit_words = wni_unit_words(plan->pixels),
+             row_words = unit_words * (uint32_t)wni_units(features);
+    plan->input_words = row_words * (uint32_t)wni_units(batch);
+    int64_t target_words = wni_ceil_div(batch * plan->target_words, 4);
+    int64_t steps = wni_min(wni_epoch_steps(&plan->order),
+                            wni_ceil_div(STAGED_WORDS, plan->input_words + target_words));
+    plan->most_steps = (int32_t)steps;
+    plan->inputs =
+        (wni_exchange){take(plan, steps * plan->input_words), row_words, unit_words, plan->pixels};
+    plan->targets = take(plan, steps * target_words);
+    plan->step_list = take(plan, steps);
+    plan->scores = take(plan, steps * batch);
+    plan->progress = take(plan, 1);
+}
+
+/* ---- Tiles ---- */
+
+static void cut(wni_phase *p, int log_tall, int log_wide)
+{
+    p->log_tall = log_tall;
+    p->log_wide = log_wide;
+    p->tiles_across = (int32_t)wni_ceil_div(p->columns, 1 << log_wide);
+    p->tiles = p->tiles_across * (int32_t)wni_ceil_div(p->rows, 1 << log_tall);
+    p->slots = WNI_QUADS << (log_tall + (wni_has_loss(p->kind) ? 0 : log_wide));
+    p->share_words = p->slots + (WNI_UNIT / 2 << log_tall);
+}
+
+static int64_t early_words(const wni_phase *p)
+{
+    int wide = wni_has_loss(p->kind) ? 1 : 1 << p->log_wide;
+    return (int64_t)wide * p->depth * wni_unit_words(p->early.pixels);
+}
+
+/* Roughly the cycles that a phase takes. */
+static double cycles_of(const wni_phase *p, int blocks)
+{
+    int tall = 1 << p->log_tall, wide = 1 << p->log_wide;
+    double words_a_cycle = fmin(3, 250.0 / (double)wni_min(p->tiles, blocks));
+    double late = (double)wni_min(tall, p->rows) * p->depth * WNI_QUADS / words_a_cycle;
+    double early = (double)early_words(p) / words_a_cycle;
+    double multiply = (double)wni_ceil_div(p->depth, WNI_TEAM_WARPS / tall) * wide *
+                      (p->early.pixels ? 100 : 150);
+    double finish = 128 * wide + 200 * (double)wni_ceil_div((int64_t)tall * wide, 4);
+    double rounds = (double)wni_ceil_div(p->tiles, blocks);
+    return rounds * (600 + late + early / 2 + multiply + finish);
+}
+
+static void choose_tiles(wni_phase *p, int blocks)
+{
+    cut(p, 0, 0);
+    for (int log_tall = 0; 1 << log_tall <= WNI_TEAM_WARPS; log_tall++)
+        for (int log_wide = 0; log_wide <= 2; log_wide++) {
+            wni_phase other = *p;
+            cut(&other, log_tall, log_wide);
+            if (early_words(&other) <= EARLY_WORDS &&
+                cycles_of(&other, blocks) < cycles_of(p, blocks))
+                *p = other;
+        }
+}
+
+/* ---- Phases ---- */
+
+static wni_phase phase_of(const wni_fused_plan *plan, wni_phase_kind kind, int l)
+{
+    const wni_fused_layer *layer = &plan->layers[l];
+    wni_exchange before = l ? layer[-1].values : plan->inputs;
+    int32_t batch = wni_units(plan->order.batch), inputs = wni_units(layer->inputs),
+            outputs = wni_units(layer->outputs);
+    wni_phase p = {.kind = kind, .layer = l, .gain = 1};
+    if (before.pixels)
+        p.gain = 1 / (255 * (1 - plan->input_dropout));
+    if (kind == WNI_UPDATE) {
+        p.late = transposed(layer->deltas), p.rows = outputs;
+        p.early = transposed(before), p.columns = inputs, p.depth = batch;
+    } else if (kind == WNI_BACKWARD) {
+        p.late = layer->deltas, p.rows = batch;
+        p.early = transposed(layer->weights), p.columns = inputs, p.depth = outputs;
+    } else if (kind == WNI_LOSS) {
+        p.rows = batch;
+        p.early = layer->values, p.columns = 1, p.depth = outputs;
+    } else if (l == 0) { /* the batch is there long before the first weights are */
+        p.late = layer->weights, p.rows = outputs;
+        p.early = before, p.columns = batch, p.depth = inputs;
+    } else {
+        p.late = before, p.rows = batch;
+        p.early = layer->weights, p.columns = kind == WNI_HEAD ? inputs : outputs, p.depth = inputs;
+    }
+    if (wni_has_loss(kind))
+        cut(&p, 0, 2);
+    else
+        choose_tiles(&p, plan->blocks);
+    return p;
+}
+
+static void add_phase(wni_fused_plan *plan, wni_phase_kind kind, int layer, int team)
+{
+    wni_phase *p = &plan->phases[plan->phase_count++];
+    *p = phase_of(plan, kind, layer);
+    p->team = team % WNI_TEAMS;
+    if (p > plan->phases)
+        p->first_block = (p[-1].first_block + p[-1].tiles) % plan->blocks;
+}
+
+/* Every team takes its tiles in this order, in which a phase follows those that it reads, so none
+ * waits for itself. Going forward the teams alternate. Going back, team 0 has the chain that the
+ * next step waits for, and team 1 the updates beside it. */
+static void list_phases(wni_fused_plan *plan)
+{
+    int last = plan->layer_count - 1;
+    const wni_fused_layer *top = &plan->layers[last];
+    bool head = last > 0 && top->outputs <= WNI_UNIT && top->activation == WN_IDENTITY &&
+                top->dropout == 0 && phase_of(plan, WNI_HEAD, last).tiles <= plan->blocks;
+    for (int l = 0; l <= last; l++)
+        add_phase(plan, head && l == last ? WNI_HEAD : WNI_FORWARD, l, l + 1);
+    if (!head)
+        add_phase(plan, WNI_LOSS, last, last);
+    int chain = (last + !head) % WNI_TEAMS, defer = head;
+    for (int l = last; l >= 0; l--) {
+        if (l > 0 && !(head && l == last))
+            add_phase(plan, WNI_BACKWARD, l, chain);
+        if (l <= last - defer)
+            add_phase(plan, WNI_UPDATE, l, l > 1 ? (!chain) : l);
+    }
+    for (int l = last - defer + 1; l <= last; l++)
+        add_phase(plan, WNI_UPDATE, l, l - (last - defer + 1));
+}
+
+/* The most tiles that one team has in a step. */
+static uint32_t most_jobs(const wni_fused_plan *plan)
+{
+    int64_t most = 0, teams = (int64_t)WNI_TEAMS * plan->blocks;
+    for (int i = 0; i < teams; i++) {
+        int64_t count = 0;
+        for (const wni_phase *p = plan->phases; p < plan->phases + plan->phase_count; p++) {
+            int first = (i + plan->blocks - p->first_block) % plan->blocks +
+                        (i / plan->blocks == p->team ? 0 : plan->blocks);
+            count += wni_ceil_div(wni_max(0, p->tiles - first), teams);
+        }
+        most = wni_max(most, count);
+    }
+    return (uint32_t)most;
+}
+
+/* A team's shared memory holds its warps' partial products, one spare unit and the early operand.
+ * What is left holds parameters, the first layer's first, since the next step waits for those. */
+static void lay_out_shared_memory(wni_fused_plan *plan)
+{
+    int64_t early = 0;
+    for (int i = 0; i < plan->phase_count; i++) {
+        const wni_phase *p = &plan->phases[i];
+        early = wni_max(early, early_words(p) * (p->kind == WNI_LOSS ? 2 : 1));
+        plan->partial_words = (uint32_t)wni_max(
+            plan->partial_words, p->share_words * (WNI_TEAM_WARPS >> p->log_tall) + WNI_QUADS);
+    }
+    plan->team_words = plan->partial_words + (uint32_t)early;
+    plan->jobs = WNI_TEAMS * plan->team_words;
+    plan->most_jobs = most_jobs(plan);
+    plan->shared_words = plan->jobs + WNI_TEAMS * WNI_TEAM_WARPS * plan->most_jobs * WNI_JOB_WORDS;
+    for (int i = plan->phase_count - 1; i >= 0; i--) {
+        wni_phase *p = &plan->phases[i];
+        if (p->kind != WNI_UPDATE)
+            continue;
+        p->state_words = p->share_words * (uint32_t)(1 + wni_moment_count(&plan->rule));
+        int64_t rounds = wni_ceil_div(p->tiles, plan->blocks);
+        uint32_t in_a_block = p->state_words * (uint32_t)rounds;
+        p->resident = plan->shared_words + in_a_block <= WNI_SHARED_WORDS;
+        p->state =
+            p->resident ? plan->shared_words : take(plan, (int64_t)p->state_words * p->tiles);
+        plan->shared_words += p->resident ? in_a_block : 0;
+    }
+}
+
+const char *wni_fused_lay_out(wni_fused_plan *plan, int blocks)
+{
+    int64_t size =
+        wni_max(plan->order.batch, wni_ceil_div(plan->layers[0].inputs, plan->pixels ? 4 : 1));
+    for (int l = 0; l < plan->layer_count; l++)
+        size = wni_max(size, plan->layers[l].outputs);
+    if (wni_units(size) * WNI_QUADS > 80 * WNI_QUADS)
+        return "the batch or a width is over 1,280, or a row has over 5,120 pixels";
+    plan->blocks = blocks;
+    lay_out_matrices(plan);
+    list_phases(plan);
+    lay_out_shared_memory(plan);
+    return plan->shared_words <= WNI_SHARED_WORDS ? NULL : "too many outputs";
+}

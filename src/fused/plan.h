@@ -1,0 +1,139 @@
+/* The fused engine trains a small dense network for many steps in one kernel. A step is a list of
+ * phases, each a matrix product cut into tiles, and every tile has a fixed team of warps. Nothing
+ * waits for a whole phase: a tile starts when the values that it reads arrive.
+ *
+ * This is the one struct that the engine is fed. The trainer fills in the task, and
+ * wni_fused_lay_out the rest. */
+#ifndef WNI_PLAN_H
+#define WNI_PLAN_H
+
+#include "nn/loss_terms.h"
+#include "ops/random/order.h"
+#include "optim/update.h"
+
+enum {
+    WNI_FUSED_LAYERS = 32,
+    WNI_TEAMS = 2, /* in a block: one fetches its next tile while the other multiplies */
+    WNI_TEAM_WARPS = 8,
+    /* Matrices are padded with zeros to whole units of 16 x 16, each made of 64 quads of 2 x 2. A
+     * quad of floats is 16 bytes, one word of the scratch memory; a quad of pixels is 4. */
+    WNI_UNIT = 16,
+    WNI_QUADS = 64,
+    WNI_WORD_BYTES = 16,
+    WNI_JOB_WORDS = 8,
+    WNI_SHARED_WORDS = 227 * 1024 / WNI_WORD_BYTES /* what Hopper gives a block */
+};
+
+/* A matrix in the scratch memory, measured in words. */
+typedef struct {
+    uint32_t start;
+    uint32_t row_words, column_words; /* from one unit to the next, down and across */
+    bool pixels;
+} wni_exchange;
+
+/* A parameter and its optimizer's moments, in their own row-major tensors. */
+typedef struct {
+    float *arrays[3];
+} wni_fused_parameter;
+
+/* A dense layer, then its activation, then dropout. */
+typedef struct {
+    int32_t inputs, outputs;
+    wn_activation activation;
+    float dropout;
+    wni_fused_parameter weight, bias;
+
+    int32_t draws_before; /* Philox blocks that dropout draws for a row ahead of this layer */
+    wni_exchange weights, biases;
+    wni_exchange values, slopes; /* the outputs, and their derivatives by the dense layer's sums */
+    wni_exchange deltas;         /* the loss's derivatives by those sums */
+} wni_fused_layer;
+
+typedef enum {
+    WNI_FORWARD,  /* values and slopes = f(inputs x weights' + biases) */
+    WNI_LOSS,     /* the last layer's deltas, from its values */
+    WNI_BACKWARD, /* the deltas of the layer before = deltas x weights * its slopes */
+    WNI_HEAD,     /* those three at once, for a last layer of up to 16 outputs */
+    WNI_UPDATE    /* new weights and biases, from deltas' x inputs */
+} wni_phase_kind;
+
+/* A tile of these takes 16 whole rows of outputs, whatever its width. */
+WNI_FORMULA bool wni_has_loss(wni_phase_kind kind)
+{
+    return kind == WNI_HEAD || kind == WNI_LOSS;
+}
+
+/* The product late x early'. A step waits for the late operand; the early one is fetched ahead. */
+typedef struct {
+    wni_phase_kind kind;
+    int32_t layer;
+    int32_t team, first_block; /* tiles are dealt from here, block by block, then team by team */
+    int32_t tiles, tiles_across;
+    uint32_t slots;               /* quads in a tile */
+    uint32_t share_words;         /* those, and one for each of its rows of quads */
+    int32_t rows, columns, depth; /* of the product, in units */
+    int32_t log_tall, log_wide;   /* a tile has 2^log_tall x 2^log_wide units */
+    float gain;                   /* scales the product */
+    wni_exchange late, early;
+    /* An update's exact parameters and moments: in shared memory if they fit, else in scratch. */
+    bool resident;
+    uint32_t state, state_words; /* where they start, and how many a tile has */
+} wni_phase;
+
+/* What one step needs besides its rows: one word. */
+typedef struct {
+    wni_pace pace;
+    float loss_gain;
+} wni_fused_step;
+
+typedef struct {
+    /* ---- The task ---- */
+    wni_order order;
+    bool pixels;
+    const void *all_inputs;
+    const uint32_t *all_targets; /* labels and numbers alike */
+    float input_dropout;
+    wni_loss_rule loss;
+    wni_update_rule rule;
+    wni_clock *clock;
+    wni_tally *tally;
+    int32_t layer_count;
+
+    /* ---- One launch, of steps that are all in one epoch ---- */
+    void *scratch;
+    int32_t steps, last_rows;
+
+    /* ---- The layout, in words ---- */
+    int32_t most_steps;   /* in a launch */
+    int32_t draws;        /* Philox blocks that dropout draws for a row */
+    int32_t target_words; /* 32-bit ones, in a row */
+    int32_t outputs;
+    uint32_t copy_words;  /* scratch starts with two copies of the matrices that teams exchange */
+    uint32_t input_words; /* of one step */
+    uint32_t jobs, most_jobs;
+    wni_exchange inputs;
+    uint32_t step_list, targets, scores, progress, scratch_words;
+    uint32_t partial_words, team_words, shared_words; /* of shared memory */
+    int32_t blocks, phase_count;
+    wni_fused_layer layers[WNI_FUSED_LAYERS];
+    wni_phase phases[3 * WNI_FUSED_LAYERS];
+} wni_fused_plan;
+
+WNI_FORMULA int32_t wni_units(int64_t count)
+{
+    return (int32_t)wni_ceil_div(count, WNI_UNIT);
+}
+
+WNI_FORMULA uint32_t wni_unit_words(bool pixels)
+{
+    return pixels ? WNI_QUADS / 4 : WNI_QUADS;
+}
+
+/* Lays a task out for this many multiprocessors. Returns why it cannot, or NULL. */
+const char *wni_fused_lay_out(wni_fused_plan *plan, int blocks);
+
+WNI_LAUNCHER(wni_fused_stage_cuda);
+WNI_LAUNCHER(wni_fused_steps_cuda);
+WNI_LAUNCHER(wni_fused_finish_cuda);
+
+#endif

@@ -1,0 +1,333 @@
+/* Every engine does the training that the tape defines. */
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "support/support.h"
+
+typedef struct {
+    wn_shape widths;
+    int64_t rows, batch;
+    wn_activation activation, last_activation;
+    wn_loss_kind loss;
+    bool pixels, class_weights, adamw;
+    float smoothing, input_dropout, dropout;
+    wn_sgd_options sgd;
+    wn_schedule schedule;
+} task;
+
+typedef struct {
+    wn_model *model;
+    wn_optimizer *optimizer;
+    wn_dataset *data;
+    wn_fit_options options;
+} trainee;
+
+static wn_dataset *data_for(wn_context *c, const task *t)
+{
+    int64_t outputs = t->widths.dims[t->widths.rank - 1];
+    wn_shape shape = WN_SHAPE(t->rows, t->widths.dims[0]);
+    wn_tensor *inputs =
+        t->pixels ? wn_cast(wn_integers(c, shape, 0, 256), WN_UINT8) : wn_uniform(c, shape, -2, 2);
+    bool numbers = t->loss && t->loss != WN_CROSS_ENTROPY;
+    return wn_dataset_from(inputs, numbers ? wn_uniform(c, WN_SHAPE(t->rows, outputs), 0, 1)
+                                           : wn_integers(c, WN_SHAPE(t->rows), 0, (int)outputs));
+}
+
+static trainee set_up(wn_context *c, const task *t, wn_engine engine)
+{
+    trainee it = {.model = wn_sequential(c, t->widths.dims[0]), .data = data_for(c, t)};
+    if (t->input_dropout > 0)
+        wn_append_dropout(it.model, t->input_dropout);
+    for (int i = 1; i < t->widths.rank; i++) {
+        bool last = i == t->widths.rank - 1;
+        wn_append_dense(it.model, t->widths.dims[i]);
+        if (last ? t->last_activation : t->activation)
+            wn_append_activation(it.model, last ? t->last_activation : t->activation);
+        if (!last && t->dropout > 0)
+            wn_append_dropout(it.model, t->dropout);
+    }
+    wn_tensors parameters = wn_parameters(it.model);
+    wn_adamw_options adamw = {.lr = 0.01f, .epsilon = 1e-5f, .weight_decay = 0.1f};
+    wn_sgd_options sgd = t->sgd.lr > 0 ? t->sgd : (wn_sgd_options){.lr = 0.05f, .momentum = 0.9f};
+    it.optimizer = t->adamw ? wn_adamw(parameters, &adamw) : wn_sgd(parameters, &sgd);
+    wn_shape classes = WN_SHAPE(t->widths.dims[t->widths.rank - 1]);
+    it.options = (wn_fit_options){.epochs = 1,
+                                  .batch = t->batch,
+                                  .loss = {t->loss, 0.3f, t->smoothing,
+                                           t->class_weights ? wn_uniform(c, classes, 0, 2) : NULL},
+                                  .schedule = t->schedule,
+                                  .warmup_steps = t->schedule ? 2 : 0,
+                                  .decay_epochs = 1,
+                                  .quiet = true,
+                                  .engine = engine};
+    return it;
+}
+
+static wn_fit_result train(const trainee *it)
+{
+    return wn_fit(it->model, it->optimizer, it->data, &it->options);
+}
+
+/* Compares how far each parameter has moved, which is a harder test than where it is. */
+static void assert_same_moves(const wn_model *a, const wn_model *b, const wn_model *start,
+                              double tolerance)
+{
+    for (int i = 0; i < wn_parameters(a).count; i++) {
+        const double *x = values_of(wn_parameters(a).items[i]),
+                     *y = values_of(wn_parameters(b).items[i]),
+                     *from = values_of(wn_parameters(start).items[i]);
+        double error = 0, moved = 0, size = 0;
+        for (int64_t j = 0; j < wn_count(wn_parameters(a).items[i]); j++) {
+            error += pow(x[j] - y[j], 2);
+            moved += pow(y[j] - from[j], 2);
+            size += pow(y[j], 2);
+        }
+        double allowed = tolerance > 0 ? tolerance * sqrt(moved) + 1e-7 * sqrt(size) : 0;
+        if (!(sqrt(error) <= allowed))
+            fail_msg("parameter %d moved by %g and is off by %g", i, sqrt(moved), sqrt(error));
+    }
+}
+
+/* Both start from a state with moments in it, and must also leave the same random counter. */
+static void assert_matches(const task *t, wn_engine engine, wn_engine reference, int64_t epochs,
+                           int64_t max_steps, double tolerance)
+{
+    wn_context *other = open_with((wn_open_options){.seed = 1});
+    reopen_with((wn_open_options){.seed = 1});
+    trainee both[2] = {set_up(ctx, t, WN_EAGER), set_up(other, t, WN_EAGER)};
+    wn_fit_result results[2];
+    wn_model *start = NULL;
+    for (int i = 0; i < 2; i++) {
+        both[i].options.max_steps = 2;
+        train(&both[i]);
+        start = wn_copy_model(both[i].model);
+        both[i].options.engine = i ? reference : engine;
+        both[i].options.epochs = epochs;
+        both[i].options.max_steps = max_steps;
+        results[i] = train(&both[i]);
+        assert_string_equal(wn_error_message(i ? other : ctx), "");
+    }
+    assert_int_equal(results[0].engine, engine);
+    assert_same_moves(both[0].model, both[1].model, start, tolerance);
+    wn_metrics ours = results[0].last.training, theirs = results[1].last.training;
+    assert_near(ours.loss, theirs.loss, tolerance * theirs.loss);
+    if (!isnan(theirs.accuracy))
+        assert_near(ours.accuracy, theirs.accuracy, 1.5 / (double)t->batch * (tolerance > 0));
+    assert_near(results[0].last.lr, results[1].last.lr, 0);
+    assert_near(wn_item(wn_uniform(ctx, WN_SCALAR, 0, 1)),
+                wn_item(wn_uniform(other, WN_SCALAR, 0, 1)), 0);
+    wn_close(other);
+}
+
+#define WIDTHS(...)                                                                                \
+    {                                                                                              \
+        sizeof((int[]){__VA_ARGS__}) / sizeof(int),                                                \
+        {                                                                                          \
+            __VA_ARGS__                                                                            \
+        }                                                                                          \
+    }
+
+/* The last batch is short in most of these. */
+static const task small_tasks[] = {
+    {WIDTHS(13, 19, 7, 5), 100, 37, .activation = WN_RELU},
+    {WIDTHS(50, 33, 10), 70, 32, .activation = WN_LEAKY_RELU, .pixels = true,
+     .schedule = WN_COSINE},
+    {WIDTHS(9, 70, 16), 5, 1, .activation = WN_SIGMOID, .sgd = {.lr = 0.1f}},
+    {WIDTHS(20, 24, 17), 50, 16, .activation = WN_TANH, .adamw = true, .smoothing = 0.1f},
+    {WIDTHS(7, 40, 31, 3), 90, 40, .activation = WN_GELU, .loss = WN_MSE,
+     .sgd = {0.05f, 0.9f, true, 0.01f}},
+    {WIDTHS(7, 18, 41), 45, 20, .activation = WN_SILU, .loss = WN_HUBER, .schedule = WN_STEP_DECAY},
+    {WIDTHS(12, 20, 1), 45, 20, .activation = WN_TANH, .loss = WN_BINARY_CROSS_ENTROPY},
+    {WIDTHS(35, 8, 35), 45, 20, .activation = WN_TANH, .last_activation = WN_SIGMOID,
+     .loss = WN_MSE, .pixels = true},
+    {WIDTHS(1, 1), 9, 4, .loss = WN_MSE},
+    {WIDTHS(33, 100), 60, 25, .pixels = true, .class_weights = true, .smoothing = 0.2f},
+    {WIDTHS(30, 21, 22, 6), 50, 18, .activation = WN_TANH, .class_weights = true,
+     .input_dropout = 0.2f, .dropout = 0.3f},
+    {WIDTHS(30, 150, 4), 50, 18, .pixels = true, .input_dropout = 0.5f, .dropout = 0.1f,
+     .adamw = true, .schedule = WN_COSINE},
+    {WIDTHS(5, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 2), 20, 7, .activation = WN_TANH, .adamw = true}};
+
+/* These have tiles of every shape, several tiles a team, and parameters too many to stay resident.
+ */
+static const task large_tasks[] = {
+    {WIDTHS(784, 128, 10), 150, 64, .activation = WN_TANH, .pixels = true},
+    {WIDTHS(784, 512, 256, 10), 300, 128, .activation = WN_TANH, .pixels = true},
+    {WIDTHS(784, 256, 256, 256, 10), 600, 256, .activation = WN_TANH, .dropout = 0.1f},
+    {WIDTHS(1023, 1024, 1021, 1000), 7, 3, .activation = WN_GELU, .adamw = true},
+    {WIDTHS(100, 1009, 333, 16), 1100, 511, .activation = WN_SILU, .loss = WN_MSE},
+    {WIDTHS(4096, 17, 1024, 3), 1400, 1280, .activation = WN_TANH, .pixels = true}};
+
+#define EACH(t, tasks)                                                                             \
+    for (const task *t = tasks; t < (tasks) + sizeof(tasks) / sizeof *(tasks); t++)
+
+static void skip_unless_fused(void)
+{
+    trainee it = set_up(ctx, small_tasks, WN_FASTEST);
+    if (!on_gpu() || strstr(train(&it).why_not_fused, "Hopper"))
+        skip();
+}
+
+TEST(fit_is_the_loop_that_a_user_would_write)
+{
+    trainee it = set_up(ctx, small_tasks, WN_FASTEST);
+    wn_model *start = wn_copy_model(it.model), *own = wn_copy_model(it.model);
+    wn_optimizer *sgd =
+        wn_sgd(wn_parameters(own), &(wn_sgd_options){.lr = 0.05f, .momentum = 0.9f});
+    double loss_sum = 0;
+    for (int64_t row = 0; row < 100; row += 37) {
+        int64_t end = row + 37 < 100 ? row + 37 : 100;
+        wn_tensor *loss =
+            wn_cross_entropy(wn_forward(own, wn_slice(wn_inputs(it.data), 0, row, end)),
+                             wn_slice(wn_targets(it.data), 0, row, end));
+        loss_sum += wn_item(loss) * (double)(end - row);
+        wn_backward(loss);
+        wn_step(sgd);
+    }
+    it.options.in_order = true;
+    assert_near(train(&it).last.training.loss, loss_sum / 100, 1e-6);
+    assert_same_moves(it.model, own, start, 1e-5);
+}
+
+TEST(a_recording_gives_the_tapes_bits)
+{
+    EACH(t, small_tasks)
+    assert_matches(t, WN_RECORDED, WN_EAGER, 2, 0, 0);
+    task many_steps = {WIDTHS(6, 9, 3), 277, 4, .activation = WN_TANH, .dropout = 0.2f};
+    assert_matches(&many_steps, WN_RECORDED, WN_EAGER, 2, 0, 0);
+}
+
+TEST(one_fused_step_matches_the_tape)
+{
+    skip_unless_fused();
+    EACH(t, small_tasks)
+    assert_matches(t, WN_FUSED, WN_EAGER, 1, 1, 1e-5);
+}
+
+TEST(fused_epochs_match_the_tape)
+{
+    skip_unless_fused();
+    EACH(t, small_tasks)
+    assert_matches(t, WN_FUSED, WN_EAGER, 2, 0, 5e-5);
+}
+
+TEST(large_fused_networks_match_the_tape)
+{
+    skip_if_quick();
+    skip_unless_fused();
+    EACH(t, large_tasks)
+    assert_matches(t, WN_FUSED, WN_EAGER, 1, 0, 5e-5);
+}
+
+TEST(two_hundred_fused_steps_match_the_tape_with_tanh)
+{
+    skip_if_quick();
+    skip_unless_fused();
+    task t = {WIDTHS(784, 512, 256, 10), 12750,          128,
+              .activation = WN_TANH,     .pixels = true, .sgd = {0.01f, 0.9f},
+              .schedule = WN_COSINE};
+    assert_matches(&t, WN_FUSED, WN_EAGER, 2, 0, 1e-4);
+}
+
+TEST(two_fused_runs_give_the_same_bits)
+{
+    skip_if_quick();
+    skip_unless_fused();
+    EACH(t, large_tasks)
+    {
+        task longer = *t;
+        longer.rows *= 10;
+        longer.sgd = (wn_sgd_options){.lr = 0.01f, .momentum = 0.5f};
+        assert_matches(&longer, WN_FUSED, WN_FUSED, 3, 0, 0);
+    }
+}
+
+TEST(an_epoch_of_several_launches_matches_a_recording)
+{
+    skip_if_quick();
+    skip_unless_fused();
+    task t = {WIDTHS(1200, 8, 2), 2001, 2, .activation = WN_TANH, .dropout = 0.1f, .sgd = {1e-4f}};
+    assert_matches(&t, WN_FUSED, WN_RECORDED, 1, 0, 1e-3);
+}
+
+/* Row 50 is in the third batch, so two steps stand, and the optimizer goes on from there. */
+TEST(a_loss_that_is_not_finite_keeps_the_steps_before_it)
+{
+    for (int outputs = 2; outputs <= 20; outputs += 18) {
+        task t = {WIDTHS(4, 30, outputs), 200,          20, .activation = WN_TANH,
+                  .loss = WN_MSE,         .adamw = true};
+        wn_context *other = open_with((wn_open_options){.seed = 1});
+        reopen_with((wn_open_options){.seed = 1});
+        trainee it = set_up(ctx, &t, WN_FASTEST), sound = set_up(other, &t, WN_EAGER);
+        wn_model *start = wn_copy_model(it.model);
+        wn_assign(wn_slice(wn_targets(it.data), 0, 50, 51),
+                  wn_full(ctx, WN_SHAPE(1, outputs), NAN));
+        it.options.in_order = sound.options.in_order = true;
+        assert_int_equal(train(&it).status, WN_ERROR_VALUE);
+        assert_error(WN_ERROR_VALUE, "the loss is not finite");
+        it.options.max_steps = sound.options.max_steps = 2;
+        train(&sound);
+        assert_same_moves(it.model, sound.model, start, 5e-5);
+        train(&it);
+        train(&sound);
+        assert_same_moves(it.model, sound.model, start, 5e-5);
+        wn_close(other);
+    }
+}
+
+static bool note_stats(const wn_epoch *epoch, void *stats)
+{
+    ((wn_stats *)stats)[epoch->number - 1] = wn_stats_of(ctx);
+    return true;
+}
+
+TEST(the_host_only_reads_an_epochs_results)
+{
+    const wn_engine engines[] = {WN_FASTEST, WN_RECORDED, WN_EAGER};
+    for (int i = 0; i < 3; i++) {
+        task t = {WIDTHS(6, 9, 3), 1001, 4, .activation = WN_RELU};
+        trainee it = set_up(ctx, &t, engines[i]);
+        wn_stats after[3];
+        it.options.epochs = 3;
+        it.options.on_epoch = note_stats;
+        it.options.user = after;
+        train(&it);
+        assert_int_equal(after[2].allocations, after[1].allocations);
+        assert_int_equal(after[2].uploads, after[1].uploads);
+        assert_in_range(after[2].waits - after[1].waits, 1, 2); /* the metrics and the rate */
+    }
+}
+
+static void assert_recorded_because(trainee it, const char *reason)
+{
+    wn_fit_result result = train(&it);
+    assert_int_equal(result.engine, WN_RECORDED);
+    assert_non_null(strstr(result.why_not_fused, reason));
+    it.options.engine = WN_FUSED;
+    train(&it);
+    assert_error(WN_ERROR_ARGUMENT, reason);
+}
+
+TEST(without_hopper_fit_is_recorded_and_says_why)
+{
+    reopen_with((wn_open_options){.portable = true});
+    assert_recorded_because(set_up(ctx, small_tasks, WN_FASTEST), on_gpu() ? "Hopper" : "a GPU");
+}
+
+TEST(what_the_engine_does_not_cover_is_recorded_and_says_why)
+{
+    skip_unless_fused();
+    task wide = {WIDTHS(4, 1281, 2), 8, 4, .activation = WN_RELU};
+    assert_recorded_because(set_up(ctx, &wide, WN_FASTEST), "1,280");
+
+    trainee it = set_up(ctx, small_tasks, WN_FASTEST);
+    wn_optimizer *whole = it.optimizer;
+    it.optimizer = wn_sgd(WN_TENSORS(wn_parameters(it.model).items[0]), &(wn_sgd_options){.lr = 1});
+    assert_recorded_because(it, "not in the optimizer");
+
+    it.optimizer = whole;
+    wn_append_dropout(it.model, 0.1f);
+    wn_append_activation(it.model, WN_TANH);
+    assert_recorded_because(it, "more than dense layers");
+}
