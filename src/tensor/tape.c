@@ -46,7 +46,8 @@ wn_tensor *wni_note(wn_tensor *output, wni_rule rule, wn_tensors inputs, const v
     node->rule = rule;
     node->input_count = inputs.count;
     for (int i = 0; i < inputs.count; i++)
-        node->inputs[i] = wni_hold(inputs.items[i]);
+        if ((node->inputs[i] = wni_hold(inputs.items[i])) && node->inputs[i]->node)
+            node->inputs[i]->node->users++;
     node->output =
         wni_adopt(wni_view(output, output->shape, 0)); /* a view, or it would hold itself */
     if (size)

@@ -20,8 +20,10 @@ struct wni_node {
     uint64_t time;
     wni_rule rule;
     int input_count;
-    bool takes_null; /* as the gradient 1, when a backward pass starts at this op */
-    bool frozen;     /* a trainable tensor that collects nothing for now */
+    int64_t users;    /* ops that have been noted on its output */
+    bool overwritten; /* a trainable tensor whose gradient one product replaces at each step */
+    bool takes_null;  /* as the gradient 1, when a backward pass starts at this op */
+    bool frozen;      /* a trainable tensor that collects nothing for now */
     wn_tensor *inputs[WNI_MAX_INPUTS];
     wn_tensor *output;
     uint64_t versions; /* the sum of their blocks' versions when the op ran */

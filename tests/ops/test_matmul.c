@@ -283,6 +283,41 @@ TEST(gradients_of_large_products)
     }
 }
 
+/* The gradient of the first of two layers. Between them the activation is an op of its own, or part
+ * of the first product, whose result may have a second use. */
+static wn_tensor *first_gradient(const wn_tensor *start, const wn_tensor *fixed,
+                                 wn_activation activation, bool apart, bool used_twice)
+{
+    wn_tensor *w = wn_trainable(wn_copy(start));
+    wn_tensor *h = apart ? wn_activate(wn_matmul(fixed, w), activation)
+                         : wn_matmul_with(fixed, w, &(wn_matmul_options){.activation = activation});
+    wn_tensor *y = wn_matmul(h, fixed);
+    wn_backward(wn_sum(wn_mul(used_twice ? wn_add(y, h) : y, start), WN_ALL));
+    return wn_grad(w);
+}
+
+TEST(a_gradient_passes_the_activation_between_two_products_once)
+{
+    for (int way = 0; wni_activation_name((wn_activation)(way / 4)); way++) {
+        int64_t side = way & 1 ? 45 : 72;
+        wn_tensor *start = operand(side, side, false, 0), *fixed = operand(side, side, false, 0);
+        wn_activation activation = (wn_activation)(way / 4);
+        assert_near(relative_error(first_gradient(start, fixed, activation, false, way & 2),
+                                   first_gradient(start, fixed, activation, true, way & 2)),
+                    0, 1e-6);
+    }
+}
+
+TEST(a_dense_layer_is_one_launch_forward_and_one_back)
+{
+    ctx->options.poison = false;
+    wn_model *net = wn_mlp(ctx, WN_SHAPE(100, 64, 32, 10), WN_RELU);
+    wn_tensor *x = operand(48, 100, false, 0), *y = operand(48, 10, false, 0);
+    int64_t before = wn_stats_of(ctx).launches;
+    wn_backward(wn_mse(wn_forward(net, x), y));
+    assert_int_equal(wn_stats_of(ctx).launches - before, 3 + 1 + 3);
+}
+
 TEST(a_matrix_times_itself_gets_both_gradients)
 {
     wn_tensor *a = wn_trainable(wn_tensor_from(ctx, WN_SHAPE(2, 2), (float[]){1, 2, 3, 4}));

@@ -93,11 +93,15 @@ WNI_VECTORIZED static void activate(const wni_product *p, range rows, range colu
         float *c = p->out.c + i * p->n + columns.first;
         if (p->out.before)
             memcpy(p->out.before + (c - p->out.c), c, sizeof *c * columns.count);
+        const float *y = p->out.gate ? p->out.gate + (c - p->out.c) : NULL;
         switch (p->out.activation) {
+#define EACH_COLUMN _Pragma("omp simd") for (int64_t j = 0; j < columns.count; j++)
 #define X(constant, name, needs_x, value, slope)                                                   \
     case constant:                                                                                 \
-        _Pragma("omp simd") for (int64_t j = 0; j < columns.count; j++) c[j] =                     \
-            wni_activation_value(constant, c[j]);                                                  \
+        if (y)                                                                                     \
+            EACH_COLUMN c[j] *= wni_activation_slope(constant, 0, y[j]);                           \
+        else                                                                                       \
+            EACH_COLUMN c[j] = wni_activation_value(constant, c[j]);                               \
         break;
             WNI_ACTIVATIONS(X) /* NOLINT(bugprone-branch-clone) */
 #undef X

@@ -214,30 +214,36 @@ static __device__ void multiply(float (&sums)[64], int steps, cursor<3> &next)
 /* Of each 8 columns, a lane holds two neighbours in one row and two 8 rows below. It trades with
  * the next lane, and then holds whole quads: the even lane of one 8 columns, the odd of the next.
  */
-template <int COUNT>
-static __device__ void write_tile(const wni_product &p, const job &work, const float (&sums)[COUNT])
+template <bool PLAIN, int COUNT>
+static __device__ void write_quads(const tile_writer &writer, const float (&sums)[COUNT])
 {
-    constexpr int BATCH = 8; /* quads */
-    unsigned lane = threadIdx.x % WARP, odd = lane % 2;
-    const tile_writer writer(p, epilogue_of(p, work.slice),
-                             int64_t(work.row) * WNI_PATCH + (threadIdx.x - GROUP) / WARP * 16 +
-                                 lane / 4,
-                             int64_t(work.column) * WNI_PATCH + odd * 8 + lane / 2 % 2 * 4);
+    constexpr int BATCH = PLAIN ? 16 : 8;
+    bool odd = threadIdx.x % 2;
 #pragma unroll
     for (int first = 0; first < COUNT / 4; first += BATCH) {
         float4 addends[BATCH];
 #pragma unroll
         for (int quad = first; quad < first + BATCH; quad++)
-            addends[quad - first] = writer.addend(quad % 2 * 8, quad / 2 * 16);
+            addends[quad - first] = writer.addend<PLAIN>(quad % 2 * 8, quad / 2 * 16);
 #pragma unroll
         for (int quad = first; quad < first + BATCH; quad++) {
             const float *left = sums + quad / 2 * 8 + quad % 2 * 2, *right = left + 4;
             float u = __shfl_xor_sync(ALL_LANES, odd ? left[0] : right[0], 1);
             float v = __shfl_xor_sync(ALL_LANES, odd ? left[1] : right[1], 1);
-            float4 x = odd ? float4{u, v, right[0], right[1]} : float4{left[0], left[1], u, v};
-            writer.write(quad % 2 * 8, quad / 2 * 16, x + addends[quad - first]);
+            float4 sum = odd ? float4{u, v, right[0], right[1]} : float4{left[0], left[1], u, v};
+            writer.write<PLAIN, false>(quad % 2 * 8, quad / 2 * 16, sum, addends[quad - first]);
         }
     }
+}
+
+template <int COUNT>
+static __device__ void write_tile(const wni_product &p, const job &work, const float (&sums)[COUNT])
+{
+    unsigned lane = threadIdx.x % WARP, warp = (threadIdx.x - GROUP) / WARP;
+    const tile_writer writer(p, epilogue_of(p, work.slice),
+                             int64_t(work.row) * WNI_PATCH + warp * 16 + lane / 4,
+                             int64_t(work.column) * WNI_PATCH + lane % 2 * 8 + lane / 2 % 2 * 4);
+    writer.plain ? write_quads<true>(writer, sums) : write_quads<false>(writer, sums);
 }
 
 #endif
@@ -296,7 +302,7 @@ static void launch(const wni_product &p, const wni_machine *machine)
     constexpr int BYTES = layout<PIECES>::SHARED_BYTES;
     cudaFuncSetAttribute(hopper<PIECES>, cudaFuncAttributeMaxDynamicSharedMemorySize, BYTES);
     unsigned pairs = wni_min(job_count<PIECES>(p), machine->multiprocessors / 2);
-    launch_early(hopper<PIECES>, 2 * pairs, THREADS, BYTES, p, machine, 2);
+    launch_early<2>(hopper<PIECES>, 2 * pairs, THREADS, BYTES, p, machine);
 }
 
 WNI_LAUNCHER(wni_hopper_cuda)

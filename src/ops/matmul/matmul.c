@@ -18,7 +18,7 @@ static wni_product gradient_of(const wni_node *node, int input, wn_tensor **grad
     return (wni_product){.m = input == BIAS ? 1 : t->shape.dims[0],
                          .n = t->shape.dims[t->shape.rank - 1],
                          .out = {.c = wni_write(collector ? collector : grads[input]),
-                                 .accumulate = collector != NULL},
+                                 .accumulate = collector && !t->node->overwritten},
                          .bf16 = input != BIAS && node->ctx->options.precision == WN_BF16};
 }
 
@@ -27,6 +27,23 @@ static const wn_tensor *pieces_of(const wni_node *node, int input)
 {
     const wn_tensor *kept = node->inputs[A_PIECES + input];
     return kept ? kept : wni_split(node->inputs[input], NULL);
+}
+
+static void matmul_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads);
+
+/* If an operand came out of a product's activation and has no other use, its gradient goes back
+ * through that activation as it is written, and the earlier product is spared a launch. One that
+ * has kept pieces does this as it splits. */
+static void pass_activation(const wn_tensor *operand, wni_epilogue *out)
+{
+    wni_node *source = operand->node;
+    if (source->rule != matmul_rule || source->users > 1 || source->inputs[BEFORE] ||
+        source->inputs[A_PIECES] || source->inputs[B_PIECES])
+        return;
+    wn_matmul_options *options = (wn_matmul_options *)source->settings;
+    out->gate = options->activation == WN_IDENTITY ? NULL : wni_read(operand);
+    out->activation = options->activation;
+    options->activation = WN_IDENTITY;
 }
 
 /* With z the gradient before the activation, a gets z b', b gets a' z, and the bias a row of ones
@@ -51,7 +68,7 @@ static void matmul_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads
         return;
 
     wni_products products = {0};
-    for (int input = A; input <= B; input++) {
+    for (int input = B; input >= A; input--) { /* the gradient that is read next is written last */
         if (!wni_wants(node, input))
             continue;
         wni_product p = gradient_of(node, input, grads);
@@ -62,6 +79,8 @@ static void matmul_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads
         p.k = z->shape.dims[!input];
         p.a = z_first ? own : other;
         p.b = z_first ? other : own;
+        if (!z_pieces)
+            pass_activation(node->inputs[input], &p.out);
         products.items[products.count++] = p;
     }
     if (wni_wants(node, BIAS)) {

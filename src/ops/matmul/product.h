@@ -14,11 +14,12 @@ typedef struct {
     const void *pieces; /* optional: the same matrix after wni_split */
 } wni_lines;
 
-/* Where the sums go: c = activation(sum + bias), or c += sum. */
+/* Where the sums go: c = activation(sum + bias), or c += sum, or back through an activation. */
 typedef struct {
     float *c;
     const float *bias; /* optional */
     float *before;     /* optional: c before the activation */
+    const float *gate; /* optional: c = sum times the slope where the activation gave this */
     wn_activation activation;
     bool accumulate;
 } wni_epilogue;
@@ -64,20 +65,17 @@ void wni_products_cpu(const wni_products *products, int threads, wni_cpu_level l
 
 /* ---- Any GPU: tiled.cu ---- */
 
-/* X(rows of a block's tile, its columns, depth of a step, rows of a thread) */
+/* X(rows of a block's tile, its columns, depth of a step) */
 #define WNI_TILES(X)                                                                               \
-    X(128, 64, 16, 8)                                                                              \
-    X(64, 64, 32, 8)                                                                               \
-    X(64, 32, 32, 8)                                                                               \
-    X(32, 32, 64, 8)                                                                               \
-    X(32, 16, 64, 8)                                                                               \
-    X(16, 16, 64, 4)                                                                               \
-    X(64, 16, 32, 8)                                                                               \
-    X(16, 64, 32, 8)                                                                               \
-    X(4, 64, 64, 4)
+    X(128, 64, 32)                                                                                 \
+    X(64, 32, 64)                                                                                  \
+    X(32, 32, 128)                                                                                 \
+    X(32, 16, 128)                                                                                 \
+    X(16, 16, 128)                                                                                 \
+    X(16, 64, 64)
 
 #define WNI_TILE_NAME(m, n) WNI_TILE_##m##_BY_##n
-#define X(m, n, k, rows) WNI_TILE_NAME(m, n),
+#define X(m, n, k) WNI_TILE_NAME(m, n),
 enum { WNI_TILES(X) WNI_TILE_COUNT };
 #undef X
 

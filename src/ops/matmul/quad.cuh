@@ -43,16 +43,30 @@ __device__ inline float4 operator+(float4 a, float4 b)
     return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w};
 }
 
+__device__ inline float4 operator*(float4 a, float4 b)
+{
+    return {a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w};
+}
+
 /* A count of what is left, cut down to an int: no tile is larger than this. */
 __device__ inline int at_most_a_tile(int64_t left)
 {
     return static_cast<int>(wni_min(left, 1 << 16));
 }
 
-/* A call, so that an unrolled epilogue does not hold dozens of copies of every activation. */
-static __device__ __noinline__ float4 activate(wn_activation activation, float4 x)
+/* What an activation makes of a sum and its addend, or backwards of a sum and its gate. */
+__device__ inline float4 finish(wn_activation activation, bool backwards, float4 sum, float4 other)
 {
-    return each(x, [=](float v) { return wni_activation_value(activation, v); });
+    auto value = [=](float x) { return wni_activation_value(activation, x); };
+    auto slope = [=](float y) { return wni_activation_slope(activation, 0, y); };
+    return backwards ? sum * each(other, slope) : each(sum + other, value);
+}
+
+/* A call, so that an unrolled epilogue does not hold dozens of copies of every activation. */
+static __device__ __noinline__ float4 finish_any(wn_activation activation, bool backwards,
+                                                 float4 sum, float4 other)
+{
+    return finish(activation, backwards, sum, other);
 }
 
 /* The epilogue of the tile whose corner is (row, column). Positions count from that corner. Loading
@@ -63,37 +77,41 @@ struct tile_writer {
     int64_t pitch, added_pitch;
     int rows, columns;
     wn_activation activation;
-    bool aligned;
+    bool gated, aligned;
+    bool plain; /* the common case, for which a kernel has a short copy of its epilogue */
 
     __device__ tile_writer(const wni_product &p, const wni_epilogue &out, int64_t row,
                            int64_t column)
         : c(out.c + row * p.n + column),
           before(out.before ? out.before + row * p.n + column : nullptr),
-          added(out.accumulate ? c
-                : out.bias     ? out.bias + column
-                               : nullptr),
-          pitch(p.n), added_pitch(out.accumulate ? p.n : 0), rows(at_most_a_tile(p.m - row)),
-          columns(at_most_a_tile(p.n - column)), activation(out.activation),
-          aligned(is_aligned(p.n, c, before, added))
+          added(out.gate         ? out.gate + row * p.n + column
+                : out.accumulate ? c
+                : out.bias       ? out.bias + column
+                                 : nullptr),
+          pitch(p.n), added_pitch(out.gate || out.accumulate ? p.n : 0),
+          rows(at_most_a_tile(p.m - row)), columns(at_most_a_tile(p.n - column)),
+          activation(out.activation), gated(out.gate), aligned(is_aligned(p.n, c, before, added)),
+          plain(aligned && (activation == WN_IDENTITY || activation == WN_RELU))
     {
     }
 
+    template <bool PLAIN>
     __device__ float4 addend(int i, int j) const
     {
-        return load_quad(added + i * added_pitch + j, added && i < rows ? columns - j : 0, aligned);
+        return load_quad(added + i * added_pitch + j, added && i < rows ? columns - j : 0,
+                         PLAIN || aligned);
     }
 
-    __device__ void write(int i, int j, float4 x) const
+    template <bool PLAIN, bool GATES = true>
+    __device__ void write(int i, int j, float4 sum, float4 other) const
     {
         int left = i < rows ? columns - j : 0;
-        if (activation == WN_RELU) {
-            x = each(x, [](float v) { return wni_activation_value(WN_RELU, v); });
-        } else if (activation != WN_IDENTITY) {
-            if (before)
-                store_quad(before + i * pitch + j, left, aligned, x);
-            x = activate(activation, x);
-        }
-        store_quad(c + i * pitch + j, left, aligned, x);
+        if (!PLAIN && before)
+            store_quad(before + i * pitch + j, left, aligned, sum + other);
+        float4 x = activation == WN_IDENTITY        ? sum + other
+                   : PLAIN || activation == WN_RELU ? finish(WN_RELU, GATES && gated, sum, other)
+                                                    : finish_any(activation, gated, sum, other);
+        store_quad(c + i * pitch + j, left, PLAIN || aligned, x);
     }
 };
 
@@ -102,7 +120,7 @@ __device__ inline wni_epilogue epilogue_of(const wni_product &p, int slice)
 {
     if (p.slices == 1)
         return p.out;
-    return {p.partials + slice * p.m * p.n, nullptr, nullptr, WN_IDENTITY, false};
+    return {p.partials + slice * p.m * p.n, nullptr, nullptr, nullptr, WN_IDENTITY, false};
 }
 
 #endif

@@ -45,10 +45,12 @@ static __device__ float4 through(wn_activation activation, float4 grad, float4 x
 
 static __global__ void __launch_bounds__(ACROSS *DOWN) split(wni_split_pass s)
 {
+    /* The last rows come first: the kernel that wrote them has left them in the L2 cache. */
+    unsigned patch = gridDim.x - 1 - blockIdx.x;
     unsigned patches_across = wni_ceil_div(s.columns, WNI_PATCH);
     unsigned x = threadIdx.x % ACROSS, y = threadIdx.x / ACROSS;
-    int64_t band = blockIdx.x / patches_across, row = band * WNI_PATCH + y;
-    int64_t column = int64_t(blockIdx.x % patches_across) * WNI_PATCH + 4 * x;
+    int64_t band = patch / patches_across, row = band * WNI_PATCH + y;
+    int64_t column = int64_t(patch % patches_across) * WNI_PATCH + 4 * x;
     int left = at_most_a_tile(s.columns - column);
     bool aligned = is_aligned(s.columns, s.values, s.x, s.y);
     auto load = [&](const float *matrix, float4(&quads)[ROUNDS]) {
@@ -57,7 +59,7 @@ static __global__ void __launch_bounds__(ACROSS *DOWN) split(wni_split_pass s)
                                  matrix && row + i * DOWN < s.rows ? left : 0, aligned);
     };
 
-    await_earlier_kernels();
+    take_turn();
     float4 values[ROUNDS], sum = {};
     load(s.values, values);
     if (s.activation != WN_IDENTITY) {
@@ -71,9 +73,8 @@ static __global__ void __launch_bounds__(ACROSS *DOWN) split(wni_split_pass s)
                             : through(s.activation, values[i], before[i], after[i]);
     }
 
-    char *to = static_cast<char *>(s.pieces) +
-               int64_t(blockIdx.x) * (s.bf16 ? 1 : 3) * WNI_PIECE_BYTES + y * 128 +
-               (x * 8 ^ y % 8 * 16);
+    char *to = static_cast<char *>(s.pieces) + int64_t(patch) * (s.bf16 ? 1 : 3) * WNI_PIECE_BYTES +
+               y * 128 + (x * 8 ^ y % 8 * 16);
 #pragma unroll
     for (int i = 0; i < ROUNDS; i++, to += DOWN * 128) {
         sum = sum + values[i];

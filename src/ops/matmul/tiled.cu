@@ -1,226 +1,204 @@
 /* The float32 product for any GPU, and for small products on all of them.
  *
- * A block of 256 threads computes an M x N tile of c, walking along k in steps of K. Asynchronous
- * copies keep several steps of a and b on their way into shared memory, where they lie the same way
- * round as in global memory. A thread keeps ROWS x 4 sums. A small tile needs fewer than 256
- * threads, so teams each take a part of every step, and their sums are added in a fixed order. */
+ * A block of eight warps computes an M x N tile of c, walking along k in steps of K, with the next
+ * steps on their way into a ring in shared memory. Each warp computes a part of the tile. A small
+ * tile has fewer parts than warps, so teams of warps share out every step, and their sums are added
+ * in a fixed order at the end. */
 #include <cuda_pipeline_primitives.h>
 
-#include "ops/matmul/quad.cuh"
+#include "ops/matmul/operand.cuh"
 
-constexpr int THREADS = 256, SHARED_FLOATS = 16 * 1024;
+/* The size of the ring: all that Turing has, and on Hopper room for two blocks. */
+constexpr int RING_FLOATS = 16 * 1024, HOPPER_RING_FLOATS = 24 * 1024;
 
-/* Starts a copy of COUNT floats, or of zeros if not `real`. Before Ampere it finishes at once. */
-template <int COUNT>
-static __device__ void start_copy(float *to, const float *from, bool real)
-{
-#if __CUDA_ARCH__ >= 800
-    unsigned address = __cvta_generic_to_shared(to), bytes = real ? 4 * COUNT : 0;
-    if (COUNT == 4)
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(from),
-                     "r"(bytes));
-    else
-        asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(address), "l"(from),
-                     "r"(bytes));
-#else
-    if (COUNT == 4)
-        *reinterpret_cast<float4 *>(to) = load_quad(from, real, true);
-    else
-        *to = real ? *from : 0;
-#endif
-}
+/* A float as high + low / 2048, both TF32 numbers. The factor keeps tiny values whole. */
+template <int GROUP>
+struct halves {
+    unsigned high[GROUP][4], low[GROUP][4];
 
-/* One operand's part of a step: LINES lines of K, stored as HEIGHT rows of WIDTH. */
-template <int LINES, int K, bool IN_ROWS>
-struct operand {
-    static constexpr int HEIGHT = IN_ROWS ? LINES : K, WIDTH = IN_ROWS ? K : LINES;
-    static constexpr int PITCH = IN_ROWS ? K + 4 : LINES, FLOATS = HEIGHT * PITCH;
-    static constexpr int ROWS_A_ROUND = THREADS / (WIDTH / 4);
-
-    const float *from;
-    int64_t pitch;
-    int x, y, lines; /* this thread copies the quad at (y, x), and one in each round below it */
-    bool aligned, ones;
-
-    __device__ operand(const wni_lines &source, int64_t count, int64_t line, int64_t k)
-        : pitch(source.pitch), x(threadIdx.x % (WIDTH / 4) * 4), y(threadIdx.x / (WIDTH / 4)),
-          lines(at_most_a_tile(count - line)), aligned(is_aligned(pitch, source.data)),
-          ones(!IN_ROWS && !source.data)
-    {
-        from = source.data + ((IN_ROWS ? line : k) + y) * pitch + (IN_ROWS ? k : line) + x;
-    }
-
-    /* Threads multiply four neighbouring lines each. Dealing the lines out into four piles puts
-     * those that a warp reads together into neighbouring rows, which the padding spreads over the
-     * banks. */
-    static __device__ int place(unsigned row)
-    {
-        return (IN_ROWS ? row % 4 * (LINES / 4) + row / 4 : row) * PITCH;
-    }
-
-    template <class Function>
-    __device__ void for_own_quads(float *step, Function f) const
+    __device__ halves(const float (&x)[GROUP][4])
     {
 #pragma unroll
-        for (int down = 0; down < HEIGHT; down += ROWS_A_ROUND)
-            if (ROWS_A_ROUND <= HEIGHT || y < HEIGHT)
-                f(step + place(y) + place(down) + x, down);
-    }
-
-    /* `depth` is what is left of k. */
-    __device__ void start(float *step, int depth)
-    {
-        int width = (IN_ROWS ? depth : lines) - x, height = (IN_ROWS ? lines : depth) - y;
-        if (ones)
-            for_own_quads(step, [](float *to, int) { store_quad(to, 4, true, {1, 1, 1, 1}); });
-        else if (aligned)
-            for_own_quads(step, [&](float *to, int down) {
-                start_copy<4>(to, from + down * pitch, down < height && width > 0);
-            });
-        else
-            for_own_quads(step, [&](float *to, int down) {
-                for (int i = 0; i < 4; i++)
-                    start_copy<1>(to + i, from + down * pitch + i, down < height && i < width);
-            });
-        from += IN_ROWS ? K : K * pitch;
-    }
-
-    __device__ void round_to_bf16(float *step) const
-    {
-        for_own_quads(step, [](float *at, int) {
-            store_quad(at, 4, true, each(load_quad(at, 4, true), wni_round_to_bf16));
-        });
-    }
-
-    /* Reads four lines from 4 * `quad` on, at four places from `k` on. */
-    static __device__ void fetch(const float *step, int quad, int k, float (&values)[4][4])
-    {
-#pragma unroll
-        for (int i = 0; i < 4; i++) {
-            int at = IN_ROWS ? (i * (LINES / 4) + quad) * PITCH + k : (k + i) * PITCH + 4 * quad;
-            float4 read = load_quad(step + at, 4, true);
-            const float four[] = {read.x, read.y, read.z, read.w};
-            for (int j = 0; j < 4; j++)
-                (IN_ROWS ? values[i][j] : values[j][i]) = four[j];
+        for (int n = 0, i = 0, k = 0; n < 4 * GROUP; n++, i = n / 4, k = n % 4) {
+            high[i][k] = (__float_as_uint(x[i][k]) + 0x1000) & ~0x1fffU;
+            low[i][k] = __float_as_uint((x[i][k] - __uint_as_float(high[i][k])) * 2048);
         }
     }
 };
 
-template <int M, int N, int K, int ROWS>
+/* A warp adds a 16 x 16 by 16 x 8 product in TF32. A lane brings two lines of a and one of b. */
+static __device__ void add_tf32(float4 &d, const unsigned (*a)[4], const unsigned *b)
+{
+#pragma unroll
+    for (int k = 0; k < 4; k += 2)
+        asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7},"
+            "{%8, %9}, {%0, %1, %2, %3};"
+            : "+f"(d.x), "+f"(d.y), "+f"(d.z), "+f"(d.w)
+            : "r"(a[0][k]), "r"(a[1][k]), "r"(a[0][k + 1]), "r"(a[1][k + 1]), "r"(b[k]),
+              "r"(b[k + 1]));
+}
+
+/* A warp's part is eight groups of rows by eight of columns. Lane 4 y + x keeps the sums of row
+ * group y, and of column groups 2 x and 2 x + 1. */
+template <int M, int N, int K, bool TENSOR_CORES>
 struct tile {
-    static constexpr int DOWN = M / ROWS, ACROSS = N / 4, TEAMS = THREADS / (DOWN * ACROSS);
-    static constexpr int SHARE = K / TEAMS, QUADS = M * N / 4;
-    static_assert(SHARE % 4 == 0);
+    static constexpr int ROWS = M < 32 ? 2 : 4, COLUMNS = N < 32 ? 2 : 4; /* of a group */
+    static constexpr int ACROSS = N / COLUMNS / 8, PARTS = M / ROWS / 8 * ACROSS;
+    static constexpr int TEAMS = THREADS / WARP / PARTS, SHARE = K / TEAMS;
 
     const wni_product &p;
-    int slice, team, x, y;
+    int slice, team, x, y, top, left; /* the last two are the part's first groups */
     int64_t row, column;
-    float sums[ROWS][4] = {};
+    float sums[ROWS][2 * COLUMNS] = {};
 
-    /* Four neighbouring lanes form a square, so pairs of them read the same quad of a or b, and
-     * shared memory serves the warp in half the time. */
     __device__ tile(const wni_product &product, unsigned block) : p(product)
     {
-        unsigned tiles_across = (p.n + N - 1) / unsigned{N},
-                 tiles_down = (p.m + M - 1) / unsigned{M};
+        unsigned tiles_across = uint64_t(p.n + N - 1) / N, tiles_down = uint64_t(p.m + M - 1) / M;
         slice = block / tiles_across / tiles_down;
         row = int64_t(block / tiles_across % tiles_down) * M;
         column = int64_t(block % tiles_across) * N;
-        unsigned member = threadIdx.x % (DOWN * ACROSS);
-        team = threadIdx.x / (DOWN * ACROSS);
-        x = DOWN == 1 ? member : member % 2 + member / 4 % (ACROSS / 2) * 2;
-        y = DOWN == 1 ? 0 : member / 2 % 2 + member / (2 * ACROSS) * 2;
+        unsigned warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
+        team = warp / PARTS, top = warp % PARTS / ACROSS * 8, left = warp % ACROSS * 8;
+        x = lane % 4, y = lane / 4;
     }
 
+    /* Adds the 16 terms from `k` on. The tensor cores truncate as they add, so they start afresh.
+     */
     template <class A, class B>
-    __device__ __forceinline__ void multiply_step(const float *step)
+    __device__ __forceinline__ void add_terms(const float *step, int k)
     {
+        float a[ROWS][4], b[COLUMNS][4];
+        if constexpr (TENSOR_CORES) {
+            A::fetch(step, top + y, k + 4 * x, 0, a);
+            B::fetch(step + A::FLOATS, left + y, k + 4 * x, 0, b);
+            const halves<ROWS> u(a);
+            const halves<COLUMNS> v(b);
 #pragma unroll
-        for (int k = 0; k < SHARE; k += 4) {
-            float a[4][4], b[4][4];
-            B::fetch(step + A::FLOATS, x, team * SHARE + k, b);
+            for (int n = 0; n < ROWS / 2 * COLUMNS; n++) {
+                int i = n % (ROWS / 2) * 2, j = n / (ROWS / 2);
+                float4 large = {}, small = {};
+                add_tf32(small, u.low + i, v.high[j]);
+                add_tf32(large, u.high + i, v.high[j]);
+                add_tf32(small, u.high + i, v.low[j]);
+                sums[i][j] += large.x + small.x / 2048;
+                sums[i][COLUMNS + j] += large.y + small.y / 2048;
+                sums[i + 1][j] += large.z + small.z / 2048;
+                sums[i + 1][COLUMNS + j] += large.w + small.w / 2048;
+            }
+        } else {
 #pragma unroll
-            for (int top = 0; top < ROWS; top += 4) {
-                A::fetch(step, top / 4 * DOWN + y, team * SHARE + k, a);
+            for (int more = 0; more < 16; more += 4) {
+                A::fetch(step, top + y, k, more, a);
 #pragma unroll
-                for (int n = 0; n < 64; n++)
-                    sums[top + n / 4 % 4][n % 4] += a[n / 4 % 4][n / 16] * b[n % 4][n / 16];
+                for (int half = 0; half < 2; half++) {
+                    B::fetch(step + A::FLOATS, left + 2 * x + half, k, more, b);
+#pragma unroll
+                    for (int n = 0; n < 4 * ROWS * COLUMNS; n++) {
+                        int j = n % COLUMNS, i = n / COLUMNS % ROWS, l = n / COLUMNS / ROWS;
+                        sums[i][half * COLUMNS + j] += a[i][l] * b[j][l];
+                    }
+                }
             }
         }
     }
 
     template <bool A_ROWS, bool B_ROWS>
-    __device__ __forceinline__ void multiply(float *shared)
+    __device__ __forceinline__ void multiply(float *ring)
     {
-        using A = operand<M, K, A_ROWS>;
-        using B = operand<N, K, B_ROWS>;
-        constexpr int STEP_FLOATS = A::FLOATS + B::FLOATS, FITTING = SHARED_FLOATS / STEP_FLOATS;
-        constexpr int AHEAD = FITTING < 4 ? FITTING - 1 : 3;
-        int64_t first = slice * p.slice_length, left = wni_min(p.slice_length, p.k - first);
+        using A = operand<M, K, ROWS, A_ROWS>;
+        using B = operand<N, K, COLUMNS, B_ROWS>;
+        constexpr int STEP = A::FLOATS + B::FLOATS;
+        constexpr int AHEAD = (TENSOR_CORES ? HOPPER_RING_FLOATS : RING_FLOATS) / STEP - 1;
+        int64_t first = slice * p.slice_length, to_copy = wni_min(p.slice_length, p.k - first);
         A a(p.a, p.m, row, first);
         B b(p.b, p.n, column, first);
         bool bf16 = p.bf16;
-        await_earlier_kernels();
-        admit_next_kernel();
+        take_turn();
 
-        /* The steps lie in a ring, and the one to fill is just behind the one to multiply. */
-        float *to_fill = shared;
+        /* The step to fill is just behind the one to multiply. */
+        int to_fill = 0;
 #pragma unroll 1
-        for (int warming = AHEAD; left > -AHEAD * K; left -= K, warming -= warming > 0) {
-            float *step = to_fill == shared + AHEAD * STEP_FLOATS ? shared : to_fill + STEP_FLOATS;
+        for (int warming = AHEAD; to_copy > -AHEAD * K; to_copy -= K, warming -= warming > 0) {
+            int step = to_fill == AHEAD * STEP ? 0 : to_fill + STEP,
+                depth = at_most_a_tile(to_copy);
             if (!warming) {
                 __pipeline_wait_prior(AHEAD - 1);
                 if (bf16)
-                    a.round_to_bf16(step), b.round_to_bf16(step + A::FLOATS);
+                    a.round_to_bf16(ring + step), b.round_to_bf16(ring + step + A::FLOATS);
                 __syncthreads();
             }
-            if (left > 0) {
-                a.start(to_fill, at_most_a_tile(left));
-                b.start(to_fill + A::FLOATS, at_most_a_tile(left));
-            }
+            if (depth > 0)
+                a.start(ring + to_fill, depth), b.start(ring + to_fill + A::FLOATS, depth);
             __pipeline_commit();
-            if (!warming)
-                multiply_step<A, B>(step);
+            int end = warming ? 0 : min((team + 1) * SHARE, depth + AHEAD * K);
+#pragma unroll 1
+            for (int k = team * SHARE; k < end; k += 16)
+                add_terms<A, B>(ring + step, k);
             to_fill = step;
         }
     }
 
-    /* The teams' sums meet in shared memory, and leave along rows. */
-    __device__ __forceinline__ void write(float4 *meeting)
+    /* Where quad j of row i waits to be written, permuted against bank conflicts. */
+    static __device__ unsigned place(unsigned i, unsigned j)
     {
-        constexpr int ROUNDS = (QUADS + THREADS - 1) / THREADS;
-        constexpr int TEAM_QUADS = QUADS + (ACROSS < 8 ? 4 : 0); /* padded against bank conflicts */
-        const tile_writer writer(p, epilogue_of(p, slice), row + threadIdx.x / ACROSS,
-                                 column + threadIdx.x % ACROSS * 4);
-        float4 addends[ROUNDS];
-#pragma unroll
-        for (int round = 0; round < ROUNDS && threadIdx.x < QUADS; round++)
-            addends[round] = writer.addend(round * (THREADS / ACROSS), 0);
-        __syncthreads();
+        return (i * (N / 4) + j) ^ i / ROWS % 2 * (COLUMNS == 4 ? 1 : 4);
+    }
+
+    /* The teams' sums meet in shared memory, and leave along rows. */
+    __device__ __forceinline__ void write(const tile_writer &writer, float4 *meeting)
+    {
+        constexpr int QUADS = M * N / 4, ROUNDS = (QUADS + THREADS - 1) / THREADS;
+        constexpr int DOWN = THREADS / (N / 4);
 #pragma unroll
         for (int i = 0; i < ROWS; i++)
-            meeting[team * TEAM_QUADS + (i / 4 * 4 * DOWN + 4 * y + i % 4) * ACROSS + x] = {
-                sums[i][0], sums[i][1], sums[i][2], sums[i][3]};
-        __syncthreads();
 #pragma unroll
-        for (int round = 0; round < ROUNDS && threadIdx.x < QUADS; round++) {
-            const float4 *parts = meeting + threadIdx.x + round * THREADS;
-            float4 sum = parts[0];
+            for (int j = 0; j < 2 * COLUMNS; j += 4)
+                meeting[team * QUADS +
+                        place((top + y) * ROWS + i, ((left + 2 * x) * COLUMNS + j) / 4)] = {
+                    sums[i][j], sums[i][j + 1], sums[i][j + 2], sums[i][j + 3]};
+        float4 addends[ROUNDS];
+        bool busy = QUADS >= THREADS || threadIdx.x < QUADS;
+#pragma unroll
+        for (int round = 0; round < ROUNDS; round++)
+            addends[round] = busy && writer.plain ? writer.addend<true>(round * DOWN, 0) : float4{};
+        __syncthreads();
+        const float4 *own = meeting + place(threadIdx.x / (N / 4), threadIdx.x % (N / 4));
+        auto total = [&](int round) {
+            float4 sum = own[round * THREADS];
 #pragma unroll
             for (int other = 1; other < TEAMS; other++)
-                sum = sum + parts[other * TEAM_QUADS];
-            writer.write(round * (THREADS / ACROSS), 0, sum + addends[round]);
+                sum = sum + own[round * THREADS + other * QUADS];
+            return sum;
+        };
+        if (busy && writer.plain) {
+#pragma unroll
+            for (int round = 0; round < ROUNDS; round++)
+                writer.write<true>(round * DOWN, 0, total(round), addends[round]);
+        } else if (busy) {
+#pragma unroll 1
+            for (int round = 0; round < ROUNDS; round++)
+                writer.write<false>(round * DOWN, 0, total(round),
+                                    writer.addend<false>(round * DOWN, 0));
         }
     }
 
-    __device__ __forceinline__ void run(float4 *shared)
+    /* False if the tensor cores have met an Inf or NaN, which halves cannot carry. */
+    __device__ __forceinline__ bool run(float4 *shared)
     {
-        float *ring = &shared->x;
+        float *ring = &shared->x, zero = 0;
         if (p.a.in_rows)
             p.b.in_rows ? multiply<true, true>(ring) : multiply<true, false>(ring);
         else
             p.b.in_rows ? multiply<false, true>(ring) : multiply<false, false>(ring);
-        write(shared);
+        const tile_writer writer(p, epilogue_of(p, slice), row + threadIdx.x / (N / 4),
+                                 column + threadIdx.x % (N / 4) * 4);
+#pragma unroll
+        for (int n = 0; n < ROWS * 2 * COLUMNS && TENSOR_CORES; n++)
+            zero += 0 * sums[n % ROWS][n / ROWS];
+        if (__syncthreads_or(zero != 0))
+            return false;
+        write(writer, shared);
+        return true;
     }
 };
 
@@ -228,6 +206,7 @@ struct tile {
 struct group {
     wni_product items[WNI_MAX_PRODUCTS];
     unsigned starts[WNI_MAX_PRODUCTS];
+    bool hopper;
 
     __device__ int own() const
     {
@@ -241,6 +220,7 @@ static void launch_group(void (*kernel)(group), size_t shared_bytes, const void 
 {
     const wni_products &products = *static_cast<const wni_products *>(arguments);
     group all = {};
+    all.hopper = machine->hopper;
     unsigned blocks = 0;
     for (int i = 0; i < WNI_MAX_PRODUCTS; i++) {
         all.items[i] = products.items[i];
@@ -250,25 +230,39 @@ static void launch_group(void (*kernel)(group), size_t shared_bytes, const void 
     launch_early(kernel, blocks, THREADS, shared_bytes, all, machine);
 }
 
-static __global__ void __launch_bounds__(THREADS, 2) tiled(const __grid_constant__ group all)
+template <bool TENSOR_CORES>
+static __device__ __forceinline__ bool run_tile(const group &all)
 {
     extern __shared__ float4 shared[];
     const wni_product &p = all.items[all.own()];
     unsigned block = blockIdx.x - all.starts[all.own()];
     switch (p.tile) {
-#define X(m, n, k, rows)                                                                           \
-    case WNI_TILE_NAME(m, n): return tile<m, n, k, rows>(p, block).run(shared);
+#define X(m, n, k)                                                                                 \
+    case WNI_TILE_NAME(m, n): return tile<m, n, k, TENSOR_CORES>(p, block).run(shared);
         WNI_TILES(X)
 #undef X
     }
+    return true;
+}
+
+static __global__ void __launch_bounds__(THREADS, 2) tiled(const __grid_constant__ group all)
+{
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+    if (all.hopper && run_tile<true>(all))
+        return;
+#endif
+    run_tile<false>(all);
 }
 
 WNI_LAUNCHER(wni_tiled_cuda)
 {
-    constexpr int BYTES = SHARED_FLOATS * sizeof(float);
-    cudaFuncSetAttribute(tiled, cudaFuncAttributeMaxDynamicSharedMemorySize, BYTES);
-    launch_group(tiled, BYTES, arguments, machine, [](const wni_product &p) {
-#define X(m, n, k, rows) {m, n},
+    /* The limit is shared by all contexts on a GPU, so it is the same for a portable one. */
+    int bytes = sizeof(float) * (machine->hopper ? HOPPER_RING_FLOATS : RING_FLOATS), device, most;
+    cudaGetDevice(&device);
+    cudaDeviceGetAttribute(&most, cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
+    cudaFuncSetAttribute(tiled, cudaFuncAttributeMaxDynamicSharedMemorySize, most);
+    launch_group(tiled, bytes, arguments, machine, [](const wni_product &p) {
+#define X(m, n, k) {m, n},
         const int2 tiles[] = {WNI_TILES(X)}, size = tiles[p.tile];
 #undef X
         return wni_ceil_div(p.m, size.x) * wni_ceil_div(p.n, size.y) * p.slices;
@@ -282,12 +276,12 @@ static __global__ void join_slices(const __grid_constant__ group all)
     unsigned quad = (blockIdx.x - all.starts[all.own()]) * THREADS + threadIdx.x;
     unsigned quads_across = wni_ceil_div(p.n, 4);
     int64_t row = quad / quads_across, column = quad % quads_across * 4;
-    await_earlier_kernels();
+    take_turn();
     if (row >= p.m)
         return;
     const tile_writer writer(p, p.out, row, column);
     const float *from = p.partials + row * p.n + column;
-    float4 addend = writer.addend(0, 0), sum = {};
+    float4 addend = writer.addend<false>(0, 0), sum = {};
     for (int first = 0; first < p.slices; first += 8) {
         float4 parts[8];
 #pragma unroll
@@ -297,7 +291,7 @@ static __global__ void join_slices(const __grid_constant__ group all)
         for (float4 part : parts)
             sum = sum + part;
     }
-    writer.write(0, 0, sum + addend);
+    writer.write<false>(0, 0, sum, addend);
 }
 
 WNI_LAUNCHER(wni_join_slices_cuda)
