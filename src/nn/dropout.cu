@@ -6,6 +6,7 @@
 
 static __global__ void fill_mask(wni_dropout_args a, wni_state *state, int64_t blocks)
 {
+    take_turn();
     uint64_t first = wni_claim(state, blocks);
     for (int64_t block = grid_thread(); block < blocks; block += grid_threads())
         wni_dropout_fill(&a, state->seed, first, block);
@@ -16,5 +17,5 @@ WNI_LAUNCHER(wni_dropout_cuda)
     auto &a = *static_cast<const wni_dropout_args *>(arguments);
     int64_t blocks = wni_dropout_blocks(a.rows, a.width);
     unsigned grid = wni_min(blocks_for(blocks, 256), 8 * machine->multiprocessors);
-    fill_mask<<<grid, 256, 0, stream_of(machine)>>>(a, machine->state, blocks);
+    launch_early(fill_mask, grid, 256, 0, a, machine, machine->state, blocks);
 }

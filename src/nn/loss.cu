@@ -48,6 +48,7 @@ static __device__ wni_tally number_terms(const wni_loss_args &a)
 static __global__ void __launch_bounds__(THREADS)
     sum_terms(const __grid_constant__ wni_loss_args a, int lanes, wni_state *state)
 {
+    take_turn();
     bool classes = a.rule.kind == WN_CROSS_ENTROPY;
     wni_tally sum = sum_of_block(classes ? class_terms(a, lanes, state) : number_terms(a));
     if (threadIdx.x == 0 && gridDim.x == 1)
@@ -59,6 +60,7 @@ static __global__ void __launch_bounds__(THREADS)
 static __global__ void __launch_bounds__(THREADS)
     sum_parts(const __grid_constant__ wni_loss_args a, unsigned parts, wni_state *state)
 {
+    take_turn();
     wni_tally sum = sum_of_block(threadIdx.x < parts ? a.parts[threadIdx.x] : wni_tally{});
     if (threadIdx.x == 0)
         wni_loss_finish(&a, sum, state);
@@ -71,7 +73,7 @@ WNI_LAUNCHER(wni_loss_cuda)
     while (lanes < WARP && lanes * 4 < a.width)
         lanes *= 2;
     unsigned blocks = blocks_for(wni_min(a.rows * lanes, WNI_LOSS_PARTS * THREADS), THREADS);
-    sum_terms<<<blocks, THREADS, 0, stream_of(machine)>>>(a, lanes, machine->state);
+    launch_early(sum_terms, blocks, THREADS, 0, a, machine, lanes, machine->state);
     if (blocks > 1)
-        sum_parts<<<1, THREADS, 0, stream_of(machine)>>>(a, blocks, machine->state);
+        launch_early(sum_parts, 1, THREADS, 0, a, machine, blocks, machine->state);
 }

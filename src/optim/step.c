@@ -81,7 +81,8 @@ static void update_cpu(const void *arguments, const wni_machine *machine)
         int64_t count = wni_min(PIECE, item->count - start);
         if (!machine->state->halted)
             update_piece(a->rule, a->clock->pace, gain, item, start, count);
-        memset(item->grads + start, 0, (size_t)count * sizeof(float));
+        if (!item->keeps_grads)
+            memset(item->grads + start, 0, (size_t)count * sizeof(float));
     }
 }
 
@@ -127,7 +128,8 @@ static void sweep(wn_optimizer *optimizer, const wni_kernel *kernel, wn_tensor *
                 (wni_update_item){wni_write(t->parameter),
                                   wni_write(t->parameter->node->grad),
                                   {wni_write(t->moments[0]), wni_write(t->moments[1])},
-                                  t->parameter->count};
+                                  t->parameter->count,
+                                  t->parameter->node->overwritten};
         bool last = i == optimizer->count - 1;
         if (arguments.item_count == WNI_UPDATES_A_LAUNCH || (last && arguments.item_count)) {
             wni_launch(optimizer->object.ctx, kernel, &arguments);

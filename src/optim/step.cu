@@ -7,17 +7,19 @@ constexpr int THREADS = 256, EACH = WNI_UPDATE_PIECE / THREADS;
 
 static __global__ void act_on_clock(wni_clock_args a, const wni_state *state)
 {
+    take_turn();
     wni_clock_act(&a, state);
 }
 
 WNI_LAUNCHER(wni_clock_cuda)
 {
     auto &a = *static_cast<const wni_clock_args *>(arguments);
-    act_on_clock<<<1, 1, 0, stream_of(machine)>>>(a, machine->state);
+    launch_early(act_on_clock, 1, 1, 0, a, machine, machine->state);
 }
 
 static __global__ void sum_squares(const __grid_constant__ wni_update_args a)
 {
+    take_turn();
     __shared__ float of_warp[THREADS / WARP];
     int64_t start;
     const wni_update_item *item = wni_find_piece(&a, blockIdx.x, &start);
@@ -42,7 +44,7 @@ static __global__ void sum_squares(const __grid_constant__ wni_update_args a)
 WNI_LAUNCHER(wni_squares_cuda)
 {
     auto &a = *static_cast<const wni_update_args *>(arguments);
-    sum_squares<<<blocks_for(wni_update_pieces(&a), 1), THREADS, 0, stream_of(machine)>>>(a);
+    launch_early(sum_squares, blocks_for(wni_update_pieces(&a), 1), THREADS, 0, a, machine);
 }
 
 static __global__ void update(const __grid_constant__ wni_update_args a, const wni_state *state)
@@ -50,6 +52,7 @@ static __global__ void update(const __grid_constant__ wni_update_args a, const w
     int64_t start;
     const wni_update_item *item = wni_find_piece(&a, blockIdx.x, &start);
     start += threadIdx.x;
+    take_turn();
     bool halted = state->halted;
     wni_pace pace = a.clock->pace;
     float gain = wni_clip_gain(&a);
@@ -68,7 +71,7 @@ static __global__ void update(const __grid_constant__ wni_update_args a, const w
 #pragma unroll
     for (int e = 0; e < EACH; e++) {
         int64_t i = start + e * THREADS;
-        if (i < item->count)
+        if (i < item->count && !item->keeps_grads)
             item->grads[i] = 0;
         if (i >= item->count || halted)
             continue;
@@ -83,6 +86,6 @@ static __global__ void update(const __grid_constant__ wni_update_args a, const w
 WNI_LAUNCHER(wni_update_cuda)
 {
     auto &a = *static_cast<const wni_update_args *>(arguments);
-    update<<<blocks_for(wni_update_pieces(&a), 1), THREADS, 0, stream_of(machine)>>>(
-        a, machine->state);
+    launch_early(update, blocks_for(wni_update_pieces(&a), 1), THREADS, 0, a, machine,
+                 machine->state);
 }

@@ -100,6 +100,7 @@ enum { WNI_UPDATES_A_LAUNCH = 32, WNI_UPDATE_PIECE = 1024 };
 typedef struct {
     float *weights, *grads, *moments[2];
     int64_t count;
+    bool keeps_grads; /* they need no clearing, since the next step overwrites them */
 } wni_update_item;
 
 /* One kernel updates each item at the clock's pace, unless the device has halted, and clears its

@@ -7,9 +7,14 @@
 WNI_VECTORIZED static void gather_row(wni_batch_args a, int64_t to)
 {
     int64_t from = wni_step_row(&a.order, a.clock->run_steps, to);
+    float *row = a.inputs + to * a.features;
+    const uint8_t *pixels = (const uint8_t *)a.all_inputs + from * a.features;
+    if (a.pixels)
 #pragma omp simd
-    for (int64_t i = 0; i < a.features; i++)
-        a.inputs[to * a.features + i] = wni_batch_input(&a, from * a.features + i);
+        for (int64_t i = 0; i < a.features; i++)
+            row[i] = wni_brightness(pixels[i]);
+    else
+        memcpy(row, (const float *)a.all_inputs + from * a.features, sizeof *row * a.features);
     memcpy(a.targets + to * a.outputs, a.all_targets + from * a.outputs,
            (size_t)a.outputs * sizeof *a.targets);
 }

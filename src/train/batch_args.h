@@ -17,10 +17,10 @@ typedef struct {
     uint32_t *targets;
 } wni_batch_args;
 
-WNI_FORMULA float wni_batch_input(const wni_batch_args *a, int64_t i)
+/* pixel / 255 to the last bit, without a division. */
+WNI_FORMULA float wni_brightness(uint8_t pixel)
 {
-    return a->pixels ? (float)((const uint8_t *)a->all_inputs)[i] / 255
-                     : ((const float *)a->all_inputs)[i];
+    return (float)pixel * 0x1.01p-8f + (float)pixel * 0x1.010102p-24f;
 }
 
 /* Reports a label that is not one of the classes. */

@@ -4,11 +4,23 @@
 
 enum { MANY = 16 }; /* steps in one graph: launching costs about as much as a small step */
 
+/* Unless the user's loss also reads them, a dense layer's weights get all their gradient from one
+ * product. That can store it, and then nothing has to clear it or read it back. */
+static void overwrite_gradients(const wni_run *run, bool on)
+{
+    for (int i = 0; i < run->model->layer_count; i++)
+        if (run->model->layers[i].kind == WNI_DENSE)
+            run->model->layers[i].weight->node->overwritten = on;
+}
+
 static void step(const wni_run *run, int64_t rows)
 {
     wni_begin(run->ctx);
     wn_tensor *inputs, *targets;
     wni_gather_batch(run, rows, &inputs, &targets);
+    bool plain = !run->options.loss.function && !run->ctx->ranks;
+    if (plain)
+        overwrite_gradients(run, true);
     if (run->ctx->ranks) {
         wni_learn_share(run, inputs, targets, rows);
     } else {
@@ -16,6 +28,8 @@ static void step(const wni_run *run, int64_t rows)
         wn_backward(wni_loss(outputs, targets, &run->options.loss, run->tally, 0));
     }
     wn_step(run->optimizer);
+    if (plain)
+        overwrite_gradients(run, false);
     wni_end(run->ctx, NULL);
 }
 

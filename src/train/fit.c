@@ -133,6 +133,8 @@ static wn_epoch run_epoch(wni_run *run, int64_t last, wni_progress *progress)
         wni_progress_step(progress, run->step);
     }
     int64_t rows = wni_min((end - (number - 1) * epoch_steps) * run->order.batch, run->data->rows);
+    if (run->engine != WN_FUSED) /* steps leave behind the gradients that they overwrite */
+        wn_zero_grad(wn_parameters(run->model));
     wni_pool_tally(run);
     epoch.training = wni_read_tally(run->tally, run->options.loss.kind, rows);
     epoch.seconds = wni_seconds() - began;

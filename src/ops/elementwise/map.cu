@@ -67,6 +67,7 @@ __device__ void store(T *to, Four<T> four, int64_t left)
 template <class In, class Out, int Operands, Out Formula(In, In, In, int64_t, int), bool Strided>
 __global__ void __launch_bounds__(THREADS) map_kernel(const __grid_constant__ wni_map_arguments map)
 {
+    take_turn();
     int64_t start = 4 * (int64_t{blockIdx.x} * THREADS * GROUPS + threadIdx.x);
     Four<In> in[GROUPS][WNI_MAP_OPERANDS] = {};
 #pragma unroll
@@ -102,5 +103,5 @@ WNI_LAUNCHER(wni_map_cuda)
         WNI_FORMULAS
 #undef X
     }
-    kernel<<<blocks_for(map.count, 4 * THREADS * GROUPS), THREADS, 0, stream_of(machine)>>>(map);
+    launch_early(kernel, blocks_for(map.count, 4 * THREADS * GROUPS), THREADS, 0, map, machine);
 }
