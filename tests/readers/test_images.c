@@ -139,6 +139,22 @@ TEST(a_damaged_image_is_refused_by_name)
     assert_non_null(strstr(fault_of(put_text("c.png", "x,y\n")), "it is text"));
 }
 
+TEST(a_jpeg_with_unsound_huffman_tables_never_reaches_the_decoder)
+{
+    assert_true(stbi_write_jpg(scratch_path("a.jpg"), 8, 8, 1, test_memory(64), 90));
+    for (int i = 0; i < 2; i++) {
+        size_t size;
+        char *bytes = content_of(scratch_path("a.jpg"), &size), *tables = bytes;
+        while (memcmp(tables, "\xff\xc4", 2) != 0)
+            tables++;
+        if (i)
+            tables[1] = '\xfe'; /* they become a comment */
+        else
+            tables[19] = tables[20] = '\x96'; /* 300 more codes */
+        assert_non_null(strstr(fault_of(put_file("b.jpg", bytes, size)), "Huffman tables"));
+    }
+}
+
 TEST(a_folder_is_a_class_and_litter_is_passed_over)
 {
     listen_with((wn_open_options){0});

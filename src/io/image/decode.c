@@ -13,7 +13,7 @@ typedef struct {
     wni_file file;
     int width, height, channels; /* as stored */
     int orientation;             /* EXIF's, from 1 to 8 */
-    size_t scan;                 /* where a JPEG's pixels begin */
+    bool ended;                  /* whether a JPEG has its last marker */
 } image;
 
 static uint32_t number_at(const uint8_t *p, int bytes, bool big_endian)
@@ -37,19 +37,58 @@ static int orientation_in_tiff(const uint8_t *tiff, size_t size)
     return 1;
 }
 
-/* Walks a JPEG's segments up to the start of its pixels. */
-static void read_segments(image *m)
+/* Sets a bit in `tables` for each Huffman table that a segment defines: 4 for DC, then 4 for AC. */
+static bool defines_tables(const uint8_t *body, size_t size, unsigned *tables)
+{
+    for (size_t at = 0, codes; at < size; at += 17 + codes) {
+        codes = 0;
+        for (size_t i = 1; i < 17 && at + i < size; i++)
+            codes += body[at + i];
+        if (codes > 256 || at + 17 + codes > size)
+            return false;
+        *tables |= 1u << ((body[at] >> 2 & 4) | (body[at] & 3));
+    }
+    return true;
+}
+
+static bool scan_has_tables(const uint8_t *body, size_t size, unsigned tables, bool progressive)
+{
+    if (size != 4 + 2 * (size_t)*body)
+        return false;
+    bool starts_at_dc = body[size - 3] == 0, refines = body[size - 1] >> 4;
+    bool dc = !progressive || (starts_at_dc && !refines), ac = !progressive || !starts_at_dc;
+    for (size_t at = 2; at < size - 3; at += 2)
+        if ((dc && !(tables & 1u << (body[at] >> 4 & 3))) ||
+            (ac && !(tables & 16u << (body[at] & 3))))
+            return false;
+    return true;
+}
+
+/* Walks a JPEG's segments. False if a Huffman table is too long or missing, as in the frames of
+ * some cameras' videos: stb_image 2.27 does not check, and runs outside its memory. */
+static bool read_segments(image *m)
 {
     const uint8_t *data = m->file.data;
-    size_t at = 2, size = m->file.size;
-    while (*data == 0xff && at + 4 <= size && data[at] == 0xff && data[at + 1] != 0xda) {
-        size_t length = number_at(data + at + 2, 2, true);
-        if (data[at + 1] == 0xe1 && length >= 16 && at + 2 + length <= size &&
-            memcmp(data + at + 4, "Exif\0", 6) == 0)
-            m->orientation = orientation_in_tiff(data + at + 10, length - 8);
-        at += data[at + 1] == 0xff ? 1 : 2 + length; /* a marker may be padded */
+    unsigned tables = 0;
+    bool progressive = false;
+    for (size_t at = 2, size = m->file.size; at + 1 < size && !m->ended; at++) {
+        int marker = data[at + 1];
+        m->ended = data[at] == 0xff && marker == 0xd9;
+        if (data[at] != 0xff || !marker || marker == 0xff || (marker >= 0xd0 && marker <= 0xd9))
+            continue; /* pixels, padding, or a marker that stands alone */
+        size_t length = at + 4 <= size ? number_at(data + at + 2, 2, true) : 0;
+        if (length < 2 || at + 2 + length > size)
+            return marker != 0xc4;
+        const uint8_t *body = data + at + 4;
+        progressive |= marker == 0xc2;
+        if (marker == 0xe1 && length >= 16 && memcmp(body, "Exif\0", 6) == 0)
+            m->orientation = orientation_in_tiff(body + 6, length - 8);
+        if ((marker == 0xc4 && !defines_tables(body, length - 2, &tables)) ||
+            (marker == 0xda && !scan_has_tables(body, length - 2, tables, progressive)))
+            return false;
+        at += 1 + length;
     }
-    m->scan = at;
+    return true;
 }
 
 /* The most pixels that one byte can stand for in a file's format, or 0 for an unknown format. */
@@ -87,10 +126,7 @@ static bool is_cut_short(const image *m)
     if (*data == 'P')
         return pnm_header_bytes((const char *)data) + (size_t)m->width * m->height * m->channels >
                size;
-    for (size_t at = m->scan; *data == 0xff && at + 1 < size; at++)
-        if (data[at] == 0xff && data[at + 1] == 0xd9)
-            return false;
-    return *data == 0xff;
+    return *data == 0xff && !m->ended;
 }
 
 static bool fail_to_decode(const char *path, wni_io_error *error)
@@ -108,12 +144,14 @@ static bool open_image(image *m, const char *path, wni_io_error *error)
         return false;
     if (densest(file) == 0)
         return wni_file_is_not(path, file, "a PNG, JPEG, BMP, GIF or binary PNM image", error);
+    m->orientation = 1;
+    if (*file->data == 0xff && !read_segments(m))
+        return wni_io_fail(error, WN_ERROR_FORMAT,
+                           "%s is a JPEG whose Huffman tables are missing or damaged", path);
     int size = file->size < INT_MAX ? (int)file->size : 0;
     if (!stbi_info_from_memory(file->data, size, &m->width, &m->height, &m->channels))
         return fail_to_decode(path, error);
     m->height = abs(m->height); /* negative in a BMP that begins at the top */
-    m->orientation = 1;
-    read_segments(m);
     double pixels = (double)m->width * m->height;
     if (pixels > densest(file) * size || is_cut_short(m))
         return wni_io_fail(
