@@ -38,10 +38,10 @@ need_packages() {
 configure() {
     local cuda=ON release
     type -P nvcc >/dev/null || PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin
-    release=$("${CUDACXX:-nvcc}" --version 2>/dev/null | sed -n 's/.*release \([0-9]*\).*/\1/p') || :
-    if ((${release:-0} < 12)); then
+    release=$("${CUDACXX:-nvcc}" --version 2>/dev/null | sed -n 's/.*release \([0-9]*\)\.\([0-9]\).*/\1\2/p') || :
+    if ((${release:-0} < 123)); then
         cuda=OFF
-        say "found no nvcc of CUDA 12 or later, so this build is for the CPU only. For the GPU," \
+        say "found no nvcc of CUDA 12.3 or later, so this build is for the CPU only. For the GPU," \
             "install the CUDA toolkit (https://developer.nvidia.com/cuda-downloads), put nvcc on" \
             "the PATH and run this again."
     fi

@@ -71,6 +71,7 @@ static const char *needs_the_tape(const wni_run *run)
 
 void wni_start_engine(wni_run *run)
 {
+    wni_fused_end(run); /* a callback that freezes a layer brings a second choice */
     wn_engine wanted = run->options.engine;
     const char *why_not = wanted > WN_FUSED ? "another engine was chosen" : needs_the_tape(run);
     why_not = why_not ? why_not : wni_fused_start(run);

@@ -52,15 +52,18 @@ static trainee set_up(wn_context *c, const task *t, wn_engine engine)
     wn_sgd_options sgd = t->sgd.lr > 0 ? t->sgd : (wn_sgd_options){.lr = 0.05f, .momentum = 0.9f};
     it.optimizer = t->adamw ? wn_adamw(parameters, &adamw) : wn_sgd(parameters, &sgd);
     wn_shape classes = WN_SHAPE(t->widths.dims[t->widths.rank - 1]);
-    it.options = (wn_fit_options){.epochs = 1,
-                                  .batch = t->batch,
-                                  .loss = {t->loss, 0.3f, t->smoothing,
-                                           t->class_weights ? wn_uniform(c, classes, 0, 2) : NULL},
-                                  .schedule = t->schedule,
-                                  .warmup_steps = t->schedule ? 2 : 0,
-                                  .decay_epochs = 1,
-                                  .quiet = true,
-                                  .engine = engine};
+    it.options = (wn_fit_options){
+        .epochs = 1,
+        .batch = t->batch,
+        .loss = {.kind = t->loss,
+                 .delta = 0.3f,
+                 .label_smoothing = t->smoothing,
+                 .class_weights = t->class_weights ? wn_uniform(c, classes, 0, 2) : NULL},
+        .schedule = t->schedule,
+        .warmup_steps = t->schedule ? 2 : 0,
+        .decay_epochs = 1,
+        .quiet = true,
+        .engine = engine};
     return it;
 }
 
@@ -136,7 +139,7 @@ static const task small_tasks[] = {
     {WIDTHS(9, 70, 16), 5, 1, .activation = WN_SIGMOID, .sgd = {.lr = 0.1f}},
     {WIDTHS(20, 24, 17), 50, 16, .activation = WN_TANH, .adamw = true, .smoothing = 0.1f},
     {WIDTHS(7, 40, 31, 3), 90, 40, .activation = WN_GELU, .loss = WN_MSE,
-     .sgd = {0.05f, 0.9f, true, 0.01f}},
+     .sgd = {.lr = 0.05f, .momentum = 0.9f, .nesterov = true, .weight_decay = 0.01f}},
     {WIDTHS(7, 18, 41), 45, 20, .activation = WN_SILU, .loss = WN_HUBER, .schedule = WN_STEP_DECAY},
     {WIDTHS(12, 20, 1), 45, 20, .activation = WN_TANH, .loss = WN_BINARY_CROSS_ENTROPY},
     {WIDTHS(35, 8, 35), 45, 20, .activation = WN_TANH, .last_activation = WN_SIGMOID,
@@ -159,8 +162,7 @@ static const task large_tasks[] = {
     {WIDTHS(100, 1009, 333, 16), 1100, 511, .activation = WN_SILU, .loss = WN_MSE},
     {WIDTHS(4096, 17, 1024, 3), 1400, 1280, .activation = WN_TANH, .pixels = true}};
 
-#define EACH(t, tasks)                                                                             \
-    for (const task *t = tasks; t < (tasks) + sizeof(tasks) / sizeof *(tasks); t++)
+#define END(tasks) ((tasks) + sizeof(tasks) / sizeof *(tasks))
 
 static void skip_unless_fused(void)
 {
@@ -192,8 +194,8 @@ TEST(fit_is_the_loop_that_a_user_would_write)
 
 TEST(a_recording_gives_the_tapes_bits)
 {
-    EACH(t, small_tasks)
-    assert_matches(t, WN_RECORDED, WN_EAGER, 2, 0, 0);
+    for (const task *t = small_tasks; t < END(small_tasks); t++)
+        assert_matches(t, WN_RECORDED, WN_EAGER, 2, 0, 0);
     task many_steps = {WIDTHS(6, 9, 3), 277, 4, .activation = WN_TANH, .dropout = 0.2f};
     assert_matches(&many_steps, WN_RECORDED, WN_EAGER, 2, 0, 0);
 }
@@ -201,23 +203,23 @@ TEST(a_recording_gives_the_tapes_bits)
 TEST(one_fused_step_matches_the_tape)
 {
     skip_unless_fused();
-    EACH(t, small_tasks)
-    assert_matches(t, WN_FUSED, WN_EAGER, 1, 1, 1e-5);
+    for (const task *t = small_tasks; t < END(small_tasks); t++)
+        assert_matches(t, WN_FUSED, WN_EAGER, 1, 1, 1e-5);
 }
 
 TEST(fused_epochs_match_the_tape)
 {
     skip_unless_fused();
-    EACH(t, small_tasks)
-    assert_matches(t, WN_FUSED, WN_EAGER, 2, 0, 5e-5);
+    for (const task *t = small_tasks; t < END(small_tasks); t++)
+        assert_matches(t, WN_FUSED, WN_EAGER, 2, 0, 5e-5);
 }
 
 TEST(large_fused_networks_match_the_tape)
 {
     skip_if_quick();
     skip_unless_fused();
-    EACH(t, large_tasks)
-    assert_matches(t, WN_FUSED, WN_EAGER, 1, 0, 5e-5);
+    for (const task *t = large_tasks; t < END(large_tasks); t++)
+        assert_matches(t, WN_FUSED, WN_EAGER, 1, 0, 5e-5);
 }
 
 TEST(two_hundred_fused_steps_match_the_tape_with_tanh)
@@ -225,7 +227,7 @@ TEST(two_hundred_fused_steps_match_the_tape_with_tanh)
     skip_if_quick();
     skip_unless_fused();
     task t = {WIDTHS(784, 512, 256, 10), 12750,          128,
-              .activation = WN_TANH,     .pixels = true, .sgd = {0.01f, 0.9f},
+              .activation = WN_TANH,     .pixels = true, .sgd = {.lr = 0.01f, .momentum = 0.9f},
               .schedule = WN_COSINE};
     assert_matches(&t, WN_FUSED, WN_EAGER, 2, 0, 1e-4);
 }
@@ -234,8 +236,7 @@ TEST(two_fused_runs_give_the_same_bits)
 {
     skip_if_quick();
     skip_unless_fused();
-    EACH(t, large_tasks)
-    {
+    for (const task *t = large_tasks; t < END(large_tasks); t++) {
         task longer = *t;
         longer.rows *= 10;
         longer.sgd = (wn_sgd_options){.lr = 0.01f, .momentum = 0.5f};
@@ -247,7 +248,8 @@ TEST(an_epoch_of_several_launches_matches_a_recording)
 {
     skip_if_quick();
     skip_unless_fused();
-    task t = {WIDTHS(1200, 8, 2), 2001, 2, .activation = WN_TANH, .dropout = 0.1f, .sgd = {1e-4f}};
+    task t = {WIDTHS(1200, 8, 2),  2001, 2, .activation = WN_TANH, .dropout = 0.1f,
+              .sgd = {.lr = 1e-4f}};
     assert_matches(&t, WN_FUSED, WN_RECORDED, 1, 0, 1e-3);
 }
 

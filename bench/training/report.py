@@ -1,0 +1,109 @@
+"""Turns run.py's results into the tables and the chart of the docs."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from workloads import NAMED, named
+
+Result = dict[str, Any]
+Results = dict[tuple[str, str], Result]  # by workload, and by whom
+
+HEADLINE = ["tiny", "default", "deep"]
+BARS = {  # a name and a colour
+    "fit": ("warpnet", "#1a7f37"),
+    "jax-scan": ("JAX, one scan an epoch", "#6e7781"),
+    "torch-compile-graph": ("torch.compile in a CUDA graph", "#afb8c1"),
+}
+
+
+def table(header: list[str], rows: list[list[str]]) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
+
+
+def speed_up(results: Results, label: str) -> float:
+    ours, *rivals = (results[label, by]["us_per_step"] for by in BARS)
+    return float(min(rivals) / ours)
+
+
+def network(label: str) -> str:
+    work = named(label.partition(":")[0])
+    return f"{'-'.join(map(str, work.widths))}, batch {work.batch}"
+
+
+def steps_table(results: Results, labels: list[str]) -> str:
+    def row(label: str) -> list[str]:
+        title = f"`{label}`: " if label.partition(":")[0] in NAMED else ""
+        cells = [results[label, by] for by in BARS]
+        times = [f"{cell['us_per_step']:,.1f} ({cell['accuracy']:.1%})" for cell in cells]
+        engine = results[label, "fit"]["engine"]
+        return [title + network(label), engine, *times, f"**{speed_up(results, label):.2f}x**"]
+
+    header = ["Network", "Engine", "warpnet", "JAX", "torch.compile", "Over the faster"]
+    return table(header, [row(label) for label in labels])
+
+
+def others_table(results: Results) -> str:
+    def us(label: str, by: str, key: str = "us_per_step") -> str:
+        return f"{results[label, by][key]:.1f} µs"
+
+    process = results["process", "fit"]
+    own, torch = (results["default", by]["us_per_step"] for by in ("own-step", "torch-graph"))
+    rows = [[f"`{name}` by `wn_fit` as a recording", us(name, "recorded-fit")] for name in HEADLINE]
+    rows += [
+        ["`default` as your own recorded step", us("default", "own-step")],
+        ["the same as PyTorch's CUDA graph", f"{torch:.1f} µs, {torch / own:.2f}x as long"],
+        ["`default` on one row, host to host", us("default", "own-step", "us_per_prediction")],
+        ["the same as a recording", us("default", "own-step", "us_per_recorded_prediction")],
+        ["`mlp_mnist` with its defaults, from start to exit", f"{process['seconds']:.2f} s"],
+        ["an empty CUDA program", f"{process['empty_seconds']:.2f} s"],
+    ]
+    return table(["What", "Time"], rows)
+
+
+def chart(results: Results, card: str) -> str:
+    left, length, row = 210, 480, 20
+    longest = max(results[label, by]["us_per_step"] for label in HEADLINE for by in BARS)
+    parts = [f'<text x="12" y="24" font-weight="bold">Microseconds a training step, {card}</text>']
+    y = 36
+    for label in HEADLINE:
+        y += row
+        title = f"{network(label)}: {speed_up(results, label):.1f}x"
+        parts.append(f'<text x="12" y="{y}" font-weight="bold">{title}</text>')
+        for by, (name, colour) in BARS.items():
+            us = results[label, by]["us_per_step"]
+            width = length * us / longest
+            y += row
+            parts += [
+                f'<text x="{left - 8}" y="{y}" text-anchor="end">{name}</text>',
+                f'<rect x="{left}" y="{y - 12}" width="{width:.1f}" height="15" fill="{colour}"/>',
+                f'<text x="{left + width + 6:.1f}" y="{y}">{us:.1f}</text>',
+            ]
+        y += row // 2
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="750" height="{y + 6}" font-size="12" '
+        'font-family="sans-serif">\n<rect width="100%" height="100%" fill="white"/>\n'
+        + "\n".join(parts)
+        + "\n</svg>\n"
+    )
+
+
+def write_report(measured: list[Result], root: Path) -> None:
+    """A page's text between <!-- NAME --> and <!-- end --> is replaced."""
+    results = {(result["workload"], result["by"]): result for result in measured}
+    labels = [label for label, by in results if by == "jax-scan"]
+    card = results["tiny", "fit"]["card"]
+    unit = f"Microseconds a step, and test accuracy after five epochs, on an {card}:\n\n"
+    blocks = {
+        "headline": unit + steps_table(results, HEADLINE),
+        "named": unit + steps_table(results, [name for name in labels if "/" not in name]),
+        "drawn": steps_table(results, [name for name in labels if "/" in name]),
+        "others": others_table(results),
+    }
+    for page in (root / "README.md", root / "docs/performance.md"):
+        text = page.read_text()
+        for name, block in blocks.items():
+            marked = f"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
+            text = re.sub(marked, block, text)
+        page.write_text(text)
+    (root / "docs/speed.svg").write_text(chart(results, card))
