@@ -8,7 +8,7 @@
 
 #include "mpi/group.h"
 
-enum { PATIENCE_SECONDS = 20 };
+enum { PATIENCE_SECONDS = 10 };
 
 const char wni_closing[] = "wn_close";
 

@@ -2,6 +2,7 @@
  * pass computes the next. The library is loaded at run time, and MPI stands in where it is not. */
 #include <dlfcn.h>
 #include <nccl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -41,19 +42,27 @@ static void check_cuda(wn_context *ctx, cudaError_t error)
     wni_device_said(ctx, error ? cudaGetErrorString(error) : NULL);
 }
 
+/* NCCL takes ranks that differ in NCCL_HOSTID for ranks of different machines, and so does this.
+ * That lets one card test NCCL with two ranks. */
 static bool has_gpu_to_itself(MPI_Comm neighbours)
 {
     int index = 0, place, count;
-    struct cudaDeviceProp mine = {0};
+    struct cudaDeviceProp properties = {0};
     cudaGetDevice(&index);
-    cudaGetDeviceProperties(&mine, index);
+    cudaGetDeviceProperties(&properties, index);
+    struct {
+        cudaUUID_t gpu;
+        char host[64];
+    } mine = {properties.uuid, ""}, theirs;
+    const char *host = getenv("NCCL_HOSTID");
+    snprintf(mine.host, sizeof mine.host, "%s", host ? host : "");
     MPI_Comm_rank(neighbours, &place);
     MPI_Comm_size(neighbours, &count);
     bool shared = false;
     for (int other = 0; other < count; other++) {
-        cudaUUID_t theirs = mine.uuid;
+        theirs = mine;
         MPI_Bcast(&theirs, sizeof theirs, MPI_BYTE, other, neighbours);
-        shared |= other != place && memcmp(&theirs, &mine.uuid, sizeof theirs) == 0;
+        shared |= other != place && memcmp(&theirs, &mine, sizeof mine) == 0;
     }
     return !shared;
 }

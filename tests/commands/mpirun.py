@@ -3,7 +3,7 @@
 import json
 import os
 
-from harness import EXAMPLES, Case, main
+from harness import BUILD, EXAMPLES, Case, main
 
 MPIRUN = os.environ.get("MPIEXEC", "mpirun")
 FLAGS = ["--device", "cpu", "--data", "data/mnist", "--hidden", "16", "--epochs", "2"]
@@ -33,6 +33,12 @@ class Ranks(Case):
         )
         self.assertRegex(done.stderr, "wn_fit: rank 1: wn_read_mnist: .*elsewhere")
         self.assertFalse((self.folder / "net.safetensors").exists())
+
+    def test_the_manuals_program_runs(self) -> None:
+        self.call("cmake", "--build", BUILD, "--target", "doc_mpi_1")
+        self.write_digits()
+        self.call(MPIRUN, "-n", 2, BUILD / "tests" / "docs" / "doc_mpi_1")
+        self.assertTrue((self.folder / "mnist.safetensors").exists())
 
 
 if __name__ == "__main__":

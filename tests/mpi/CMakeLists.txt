@@ -18,6 +18,13 @@ foreach(run cpu.2 cpu.3 cuda.1 cuda.2)
                        ENVIRONMENT "${environment}")
 endforeach()
 
+# Told that they are on two machines, NCCL joins two ranks on one card, through the loopback.
+set(rank $<TARGET_FILE:warpnet_mpi_tests> cuda)
+add_test(NAME ranks.cuda.2.nccl COMMAND ${MPIEXEC_EXECUTABLE} -n 1 env NCCL_HOSTID=a ${rank}
+                                        : -n 1 env NCCL_HOSTID=b ${rank})
+set_tests_properties(ranks.cuda.2.nccl PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300
+                     ENVIRONMENT "${environment};NCCL_SOCKET_IFNAME=lo;NCCL_IB_DISABLE=1")
+
 find_package(Python3 3.10 COMPONENTS Interpreter QUIET)
 if(Python3_FOUND AND TARGET mlp_mnist_mpi)
   add_test(NAME commands.mpirun

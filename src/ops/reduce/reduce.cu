@@ -210,7 +210,7 @@ template <wni_fold Fold>
 void launch(const wni_reduce_args &a, const wni_machine *machine)
 {
     /* In shared memory, rows of a multiple of eight would all start in a few banks. */
-    bool short_rows = a.length % 4 ? a.length < 4 * SHORT_ROW : a.length == 4;
+    bool short_rows = a.length % 4 ? a.length < (Fold == WNI_FOLD_PEAK ? 128 : 256) : a.length == 4;
     if (a.inner == 1 && short_rows)
         launch_short_rows(reduce_short_rows<Fold>, a, machine);
     else if (is_aligned(a.x) && a.inner % 4 == 0)
