@@ -4,11 +4,11 @@
 
 #include "support/pictures.h"
 
-/* For --augment none, affine and elastic. docs/mnist.md says how these were chosen. */
+/* For --augment none, affine and elastic. */
 static const wn_augment_options distortions[] = {
     {0},
     {.shift = 2, .rotation = 12, .stretch = 0.15f, .shear = 0.15f},
-    {.shift = 1, .rotation = 10, .stretch = 0.12f, .elastic = 1},
+    {.rotation = 12, .stretch = 0.18f, .elastic = 1.1f, .spacing = 9.5f},
 };
 
 static wn_model *new_model(wn_context *ctx, wn_shape hidden, const wn_dataset *data)
