@@ -87,8 +87,10 @@ static void assert_resumes(recipe r)
 
 TEST(every_engine_resumes_to_the_same_bits)
 {
-    static const wn_engine engines[] = {WN_FASTEST, WN_RECORDED, WN_EAGER};
-    for (int i = 0; i < 3; i++) {
+    static const wn_engine engines[] = {WN_RECORDED, WN_EAGER, WN_FUSED};
+    bool fuses = train((recipe){0}, NULL, 1).engine == WN_FUSED;
+    print_message("the fused engine is %s\n", fuses ? "included" : "not for this device");
+    for (int i = 0; i < 2 + fuses; i++) {
         wn_engine e = engines[i];
         assert_resumes((recipe){.fit = {.engine = e}});
         assert_resumes((recipe){.dropout = true, .fit = {.engine = e, .schedule = WN_COSINE}});

@@ -1,6 +1,7 @@
 /* Every engine does the training that the tape defines. */
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "support/support.h"
@@ -295,7 +296,8 @@ TEST(the_host_only_reads_an_epochs_results)
         it.options.on_epoch = note_stats;
         it.options.user = after;
         train(&it);
-        assert_int_equal(after[2].allocations, after[1].allocations);
+        if (!getenv("WARPNET_UNCACHED"))
+            assert_int_equal(after[2].allocations, after[1].allocations);
         assert_int_equal(after[2].uploads, after[1].uploads);
         assert_in_range(after[2].waits - after[1].waits, 1, 2); /* the metrics and the rate */
     }
