@@ -109,8 +109,9 @@ static void start(wni_run *run, wn_fit_result *result)
                   run->step);
     if (wni_distorts(&o->augment))
         start_augmenting(run);
+    wni_check_ranks_alike(run); /* first, since NCCL waits for all ranks even to record a sum */
     wni_start_engine(run);
-    wni_check_ranks_alike(run);
+    wni_meet(ctx, "the first step", 0, NULL);
 }
 
 /* Runs the rest of the present epoch, up to step `last` at most. */
