@@ -27,7 +27,8 @@ struct halves {
 };
 
 /* A warp adds a 16 x 16 by 16 x 8 product in TF32. A lane brings two lines of a and one of b. */
-static __device__ void add_tf32(float4 &d, const unsigned (*a)[4], const unsigned *b)
+[[maybe_unused]] static __device__ void add_tf32(float4 &d, const unsigned (*a)[4],
+                                                 const unsigned *b)
 {
 #pragma unroll
     for (int k = 0; k < 4; k += 2)
