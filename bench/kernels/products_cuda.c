@@ -2,6 +2,7 @@
  * than twice that of SGEMM. */
 #include <cublas_v2.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "ops/matmul/multiply.h"
@@ -115,9 +116,14 @@ ROWS(small_products)
     static const int sizes[][3] = {{64, 128, 784},     {128, 512, 784}, {512, 512, 512},
                                    {1024, 1024, 1024}, {1, 4096, 4096}, {4000, 10, 4096},
                                    {10, 4096, 4000},   {65536, 64, 64}};
+    double product = 1;
     for (int i = 0; i < 8; i++)
-        against_sgemm((product_job){.m = sizes[i][0], .n = sizes[i][1], .k = sizes[i][2]}, false,
-                      0.7);
+        product *= against_sgemm(
+            (product_job){.m = sizes[i][0], .n = sizes[i][1], .k = sizes[i][2]}, false, 0.7);
+    if (!isnan(product))
+        printf("| %-34s | %9s | %9s | %-13s | %9s | %5.2fx | %5.2f | %8s | %7s | %-11s |\n",
+               "those eight, geometric mean", "", "", "cuBLAS SGEMM", "", pow(product, 1.0 / 8),
+               1.0, "", "", product < 1 ? "under floor" : "ok");
 }
 
 /* ---- bf16: the product alone, on operands that each side has converted to its own layout ---- */

@@ -12,7 +12,8 @@ typedef void (*wn_error_handler)(wn_status status, const char *message, void *us
 /* A note says what a call that succeeded has done unasked, such as dropping incomplete rows. */
 typedef void (*wn_note_handler)(const char *message, void *user);
 
-/* The precision of matrix products. Tensors, weights and sums are float32 either way. */
+/* The precision of matrix products. Tensors, weights and sums are float32 either way, and so is
+ * all of wn_fit's fused engine. */
 typedef enum {
     WN_FP32, /* float32 accuracy, never TF32 */
     WN_BF16  /* each operand is first rounded to bfloat16, which makes large products faster */

@@ -1,4 +1,4 @@
-/* Matrix products of float32 tensors, at float32 accuracy. */
+/* Matrix products of float32 tensors, at the context's precision: float32 accuracy by default. */
 #ifndef WARPNET_MATMUL_H
 #define WARPNET_MATMUL_H
 

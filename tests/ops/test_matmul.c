@@ -203,12 +203,11 @@ TEST(fp32_is_not_tf32_and_does_not_drift)
     assert_near(error_of(wn_uniform(ctx, wide, 0, 1), wn_uniform(ctx, wide, 0, 1)), 0, 6e-7);
 }
 
-TEST(inf_nan_huge_and_tiny_values)
+static void check_special_values(sizes s)
 {
     /* Row i of a is scaled by scales[i], and row 16 + i starts with firsts[i]. */
     static const float scales[] = {1e35f, 1e-30f, 1e-36f, 1e-39f, 0};
     static const float firsts[] = {INFINITY, -INFINITY, NAN, FLT_MAX, FLT_TRUE_MIN, 1, 0};
-    sizes s = on_gpu() ? LARGE : (sizes){40, 33, 50};
     float *x = test_memory(sizeof *x * s.m * s.k), *y = test_memory(sizeof *y * s.k * s.n);
     wn_get(operand(s.m, s.k, false, 0), x, s.m * s.k);
     wn_get(operand(s.k, s.n, false, 0), y, s.k * s.n);
@@ -224,6 +223,24 @@ TEST(inf_nan_huge_and_tiny_values)
     for (int64_t row = 0; row < 32; row++) /* one row at a time is checked in full */
         check(wni_view(c, WN_SHAPE(1, s.n), row * s.n), wni_view(a, WN_SHAPE(1, s.k), row * s.k), b,
               (wn_matmul_options){0});
+}
+
+TEST(inf_nan_huge_and_tiny_values)
+{
+    check_special_values((sizes){40, 33, 50});
+    check_special_values((sizes){200, 150, 300}); /* with tiles that hold no Inf or NaN */
+    if (on_gpu())
+        check_special_values(LARGE);
+}
+
+TEST(tiny_values_keep_their_digits_against_huge_ones)
+{
+    sizes all[] = {{40, 33, 50}, LARGE};
+    for (int i = 0; i < 1 + on_gpu(); i++) {
+        wn_tensor *a = wn_mul_scalar(operand(all[i].m, all[i].k, false, 0), 1e-37f);
+        wn_tensor *b = wn_mul_scalar(operand(all[i].k, all[i].n, false, 0), 1e37f);
+        check(wn_matmul(a, b), a, b, (wn_matmul_options){0});
+    }
 }
 
 TEST(the_bits_repeat_with_any_number_of_threads)
@@ -316,6 +333,21 @@ TEST(a_dense_layer_is_one_launch_forward_and_one_back)
     int64_t before = wn_stats_of(ctx).launches;
     wn_backward(wn_mse(wn_forward(net, x), y));
     assert_int_equal(wn_stats_of(ctx).launches - before, 3 + 1 + 3);
+}
+
+TEST(fit_overwrites_gradients_only_while_it_runs)
+{
+    wn_model *net = wn_mlp(ctx, WN_SHAPE(20, 16, 3), WN_TANH);
+    wn_tensor *x = operand(48, 20, false, 0), *y = operand(48, 3, false, 0);
+    wn_tensors parameters = wn_parameters(net);
+    wn_fit(net, wn_sgd(parameters, &(wn_sgd_options){.lr = 0.1f}), wn_dataset_from(x, y),
+           &(wn_fit_options){.epochs = 1, .engine = WN_RECORDED, .quiet = true});
+    wn_tensor *grad = wn_grad(parameters.items[0]);
+    assert_near(wn_item(wn_max(wn_abs(grad), WN_ALL)), 0, 0);
+    wn_backward(wn_mse(wn_forward(net, x), y));
+    wn_tensor *twice = wn_mul_scalar(grad, 2);
+    wn_backward(wn_mse(wn_forward(net, x), y));
+    assert_near(relative_error(grad, twice), 0, 1e-6);
 }
 
 TEST(a_matrix_times_itself_gets_both_gradients)

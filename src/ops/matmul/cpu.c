@@ -149,6 +149,9 @@ static void multiply_strip(const wni_product *p, const instruction_set *set, ran
             t.rows = wni_min(ROWS, rows.count - i);
             t.columns = wni_min(set->width, columns.count - j);
             t.a = a + i * t.a_across;
+            /* Each of the first tiles asks for one of the rows that come next. */
+            for (int64_t k = 0; k < depth.count && a != strip && j < ROWS * set->width; k += 16)
+                __builtin_prefetch(t.a + (ROWS + j / set->width) * t.a_across + k, 0, 2);
             t.b = panels + j * depth.count;
             t.c = p->out.c + (rows.first + i) * p->n + columns.first + j;
             t.added = adds_to_c ? t.c : p->out.bias ? p->out.bias + columns.first + j : zeros;

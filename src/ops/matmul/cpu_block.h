@@ -78,6 +78,8 @@ TARGET static inline __attribute__((always_inline)) void NAME(sum)(tile t, int64
     for (int64_t k = t.depth, at = 0; k > 0; k--, t.b += WIDTH, at += t.a_along) {
         UNROLLED (j, vectors)
             columns[j] = *(const vector *)(t.b + j * LANES);
+        UNROLLED (line, vectors * LANES / 16)
+            __builtin_prefetch(t.b + 12 * WIDTH + 16 * line);
         UNROLLED (i, ROWS) {
             in_register x = a[i][at] - (in_register){0};
             UNROLLED (j, vectors)

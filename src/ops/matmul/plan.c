@@ -22,7 +22,7 @@ static double cost_of(const wni_product *p, tile_kind tile, int64_t steps, int64
 {
     int64_t blocks = wni_ceil_div(p->m, tile.m) * wni_ceil_div(p->n, tile.n) * slices;
     double busy = (double)wni_ceil_div(blocks, places) * ((double)steps * tile.step + tile.ending);
-    double waiting = 135 * (double)(wni_ceil_div(blocks, 2 * places) * steps);
+    double waiting = 140 * (double)(wni_ceil_div(blocks, 2 * places) * steps);
     double joining = 1600 + (double)slices * (30 + 1.5e-3 * (double)(p->m * p->n));
     return busy + waiting + (slices > 1 ? joining : 0);
 }

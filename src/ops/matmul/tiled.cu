@@ -4,6 +4,7 @@
  * steps on their way into a ring in shared memory. Each warp computes a part of the tile. A small
  * tile has fewer parts than warps, so teams of warps share out every step, and their sums are added
  * in a fixed order at the end. */
+#include <cuda_bf16.h>
 #include <cuda_pipeline_primitives.h>
 
 #include "ops/matmul/operand.cuh"
@@ -27,8 +28,7 @@ struct halves {
 };
 
 /* A warp adds a 16 x 16 by 16 x 8 product in TF32. A lane brings two lines of a and one of b. */
-[[maybe_unused]] static __device__ void add_tf32(float4 &d, const unsigned (*a)[4],
-                                                 const unsigned *b)
+__device__ inline void add_tf32(float4 &d, const unsigned (*a)[4], const unsigned *b)
 {
 #pragma unroll
     for (int k = 0; k < 4; k += 2)
@@ -37,6 +37,22 @@ struct halves {
             : "+f"(d.x), "+f"(d.y), "+f"(d.z), "+f"(d.w)
             : "r"(a[0][k]), "r"(a[1][k]), "r"(a[0][k + 1]), "r"(a[1][k + 1]), "r"(b[k]),
               "r"(b[k + 1]));
+}
+
+/* The same product of floats that are rounded to bf16. */
+__device__ inline float4 bf16_product(const float (*a)[4], const float *b)
+{
+    auto pair = [](const float *x) {
+        __nv_bfloat162 both = __floats2bfloat162_rn(x[0], x[1]);
+        return reinterpret_cast<unsigned &>(both);
+    };
+    float4 d = {};
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7},"
+        "{%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(d.x), "+f"(d.y), "+f"(d.z), "+f"(d.w)
+        : "r"(pair(a[0])), "r"(pair(a[1])), "r"(pair(a[0] + 2)), "r"(pair(a[1] + 2)), "r"(pair(b)),
+          "r"(pair(b + 2)));
+    return d;
 }
 
 /* A warp's part is eight groups of rows by eight of columns. Lane 4 y + x keeps the sums of row
@@ -63,29 +79,39 @@ struct tile {
         x = lane % 4, y = lane / 4;
     }
 
+    /* Adds the tensor cores' products of lines i and i + 1 of a with line j of b. */
+    template <class Product>
+    __device__ __forceinline__ void add_products(Product product)
+    {
+#pragma unroll
+        for (int n = 0; n < ROWS / 2 * COLUMNS; n++) {
+            int i = n % (ROWS / 2) * 2, j = n / (ROWS / 2);
+            float4 d = product(i, j);
+            sums[i][j] += d.x, sums[i][COLUMNS + j] += d.y;
+            sums[i + 1][j] += d.z, sums[i + 1][COLUMNS + j] += d.w;
+        }
+    }
+
     /* Adds the 16 terms from `k` on. The tensor cores truncate as they add, so they start afresh.
      */
-    template <class A, class B>
+    template <class A, class B, bool BF16>
     __device__ __forceinline__ void add_terms(const float *step, int k)
     {
         float a[ROWS][4], b[COLUMNS][4];
         if constexpr (TENSOR_CORES) {
             A::fetch(step, top + y, k + 4 * x, 0, a);
             B::fetch(step + A::FLOATS, left + y, k + 4 * x, 0, b);
+            if (BF16)
+                return add_products([&](int i, int j) { return bf16_product(a + i, b[j]); });
             const halves<ROWS> u(a);
             const halves<COLUMNS> v(b);
-#pragma unroll
-            for (int n = 0; n < ROWS / 2 * COLUMNS; n++) {
-                int i = n % (ROWS / 2) * 2, j = n / (ROWS / 2);
+            add_products([&](int i, int j) {
                 float4 large = {}, small = {};
                 add_tf32(small, u.low + i, v.high[j]);
                 add_tf32(large, u.high + i, v.high[j]);
                 add_tf32(small, u.high + i, v.low[j]);
-                sums[i][j] += large.x + small.x / 2048;
-                sums[i][COLUMNS + j] += large.y + small.y / 2048;
-                sums[i + 1][j] += large.z + small.z / 2048;
-                sums[i + 1][COLUMNS + j] += large.w + small.w / 2048;
-            }
+                return large + each(small, [](float x) { return x / 2048; });
+            });
         } else {
 #pragma unroll
             for (int more = 0; more < 16; more += 4) {
@@ -113,7 +139,6 @@ struct tile {
         int64_t first = slice * p.slice_length, to_copy = wni_min(p.slice_length, p.k - first);
         A a(p.a, p.m, row, first);
         B b(p.b, p.n, column, first);
-        bool bf16 = p.bf16;
         take_turn();
 
         /* The step to fill is just behind the one to multiply. */
@@ -124,7 +149,7 @@ struct tile {
                 depth = at_most_a_tile(to_copy);
             if (!warming) {
                 __pipeline_wait_prior(AHEAD - 1);
-                if (bf16)
+                if (!TENSOR_CORES && p.bf16)
                     a.round_to_bf16(ring + step), b.round_to_bf16(ring + step + A::FLOATS);
                 __syncthreads();
             }
@@ -132,9 +157,14 @@ struct tile {
                 a.start(ring + to_fill, depth), b.start(ring + to_fill + A::FLOATS, depth);
             __pipeline_commit();
             int end = warming ? 0 : min((team + 1) * SHARE, depth + AHEAD * K);
+            if (TENSOR_CORES && p.bf16)
 #pragma unroll 1
-            for (int k = team * SHARE; k < end; k += 16)
-                add_terms<A, B>(ring + step, k);
+                for (int k = team * SHARE; k < end; k += 16)
+                    add_terms<A, B, true>(ring + step, k);
+            else
+#pragma unroll 1
+                for (int k = team * SHARE; k < end; k += 16)
+                    add_terms<A, B, false>(ring + step, k);
             to_fill = step;
         }
     }
