@@ -258,6 +258,10 @@ static void launch_group(void (*kernel)(group), size_t shared_bytes, const void 
         all.starts[i] = blocks;
         blocks += i < products.count ? blocks_of(products.items[i]) : 0;
     }
+    /* Blocks that start early crowd onto the multiprocessors that fall free first. If there is one
+     * for each, asking for over half of its shared memory keeps them apart. */
+    if (shared_bytes && machine->hopper && blocks <= unsigned(machine->multiprocessors))
+        shared_bytes = 120 * 1024;
     launch_early(kernel, blocks, THREADS, shared_bytes, all, machine);
 }
 
