@@ -209,3 +209,16 @@ TEST(more_than_2_to_the_31_elements_are_right_at_both_ends)
     wn_free(floats);
     assert_ends(wn_transpose(sums, 0, 1), 1, 65 + 32770);
 }
+
+TEST(a_fused_relu_stops_an_infinite_gradient_too)
+{
+    const int64_t sides[] = {3, 1024}; /* the second is for the tensor cores */
+    wn_matmul_options relu = {.activation = WN_RELU};
+    for (int i = 0; i < 1 + on_gpu(); i++)
+        for (int layers = 1; layers <= (i ? 1 : 2); layers++) {
+            wn_tensor *x = wn_ones(ctx, WN_SHAPE(sides[i], sides[i]));
+            wn_tensor *w = wn_trainable(wn_neg(x)), *y = wn_matmul_with(x, w, &relu);
+            wn_backward(wn_sum(wn_sqrt(layers == 2 ? wn_matmul(y, x) : y), WN_ALL));
+            assert_near(wn_item(wn_sum(wn_abs(wn_grad(w)), WN_ALL)), 0, 0);
+        }
+}

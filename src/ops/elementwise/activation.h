@@ -45,6 +45,13 @@ WNI_FORMULA float wni_activation_slope(wn_activation activation, float x, float 
     return 1.0f;
 }
 
+/* ReLU stops even an infinite gradient, such as that of a square root at zero. */
+WNI_FORMULA float wni_through(wn_activation activation, float grad, float x, float y)
+{
+    float slope = wni_activation_slope(activation, x, y);
+    return activation == WN_RELU && slope == 0 ? 0.0f : grad * slope;
+}
+
 /* If this is false, a fused op need not keep x for the backward pass. */
 static inline bool wni_activation_needs_x(wn_activation activation)
 {

@@ -20,13 +20,6 @@ WNI_FORMULA int32_t wni_to_int32(float x)
                                 : 0;
 }
 
-/* ReLU stops even an infinite gradient, such as that of a square root at zero. */
-WNI_FORMULA float wni_through(wn_activation activation, float grad, float x, float y)
-{
-    float slope = wni_activation_slope(activation, x, y);
-    return activation == WN_RELU && slope == 0 ? 0.0f : grad * slope;
-}
-
 #define WNI_ACTIVATION_FORMULAS(constant, name, needs_x, value, slope)                             \
     X(OF_##constant, float, float, 1, false, wni_activation_value(constant, a))                    \
     X(BACK_##constant, float, float, 3, false, wni_through(constant, a, b, c))

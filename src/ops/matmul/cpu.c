@@ -99,7 +99,7 @@ WNI_VECTORIZED static void activate(const wni_product *p, range rows, range colu
 #define X(constant, name, needs_x, value, slope)                                                   \
     case constant:                                                                                 \
         if (y)                                                                                     \
-            EACH_COLUMN c[j] *= wni_activation_slope(constant, 0, y[j]);                           \
+            EACH_COLUMN c[j] = wni_through(constant, c[j], 0, y[j]);                               \
         else                                                                                       \
             EACH_COLUMN c[j] = wni_activation_value(constant, c[j]);                               \
         break;

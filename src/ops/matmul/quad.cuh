@@ -43,23 +43,23 @@ __device__ inline float4 operator+(float4 a, float4 b)
     return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w};
 }
 
-__device__ inline float4 operator*(float4 a, float4 b)
-{
-    return {a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w};
-}
-
 /* A count of what is left, cut down to an int: no tile is larger than this. */
 __device__ inline int at_most_a_tile(int64_t left)
 {
     return static_cast<int>(wni_min(left, 1 << 16));
 }
 
+__device__ inline float4 through(wn_activation activation, float4 grad, float4 x, float4 y)
+{
+    return {wni_through(activation, grad.x, x.x, y.x), wni_through(activation, grad.y, x.y, y.y),
+            wni_through(activation, grad.z, x.z, y.z), wni_through(activation, grad.w, x.w, y.w)};
+}
+
 /* What an activation makes of a sum and its addend, or backwards of a sum and its gate. */
 __device__ inline float4 finish(wn_activation activation, bool backwards, float4 sum, float4 other)
 {
     auto value = [=](float x) { return wni_activation_value(activation, x); };
-    auto slope = [=](float y) { return wni_activation_slope(activation, 0, y); };
-    return backwards ? sum * each(other, slope) : each(sum + other, value);
+    return backwards ? through(activation, sum, {}, other) : each(sum + other, value);
 }
 
 /* A call, so that an unrolled epilogue does not hold dozens of copies of every activation. */

@@ -35,14 +35,6 @@ static __device__ float4 rest(float4 x, float4 piece)
             (x.w - piece.w) * 128};
 }
 
-static __device__ float4 through(wn_activation activation, float4 grad, float4 x, float4 y)
-{
-    return {grad.x * wni_activation_slope(activation, x.x, y.x),
-            grad.y * wni_activation_slope(activation, x.y, y.y),
-            grad.z * wni_activation_slope(activation, x.z, y.z),
-            grad.w * wni_activation_slope(activation, x.w, y.w)};
-}
-
 static __global__ void __launch_bounds__(ACROSS *DOWN) split(wni_split_pass s)
 {
     /* The last rows come first: the kernel that wrote them has left them in the L2 cache. */

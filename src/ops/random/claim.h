@@ -4,7 +4,6 @@
 #define WNI_CLAIM_H
 
 #include "ops/random/philox.h"
-#include "warpnet/base.h"
 
 /* Takes the next `blocks` blocks for the running launch, and returns the counter of the first:
  * block i is wni_philox(state->seed, 0, first + i). CPU code calls it once, before its threads
@@ -33,9 +32,6 @@ static inline uint64_t wni_claim(wni_state *state, uint64_t blocks)
     return (state->counter += blocks) - blocks;
 }
 
-/* The same as a launch of its own, for blocks that later launches use: it stores the counter of the
- * first at `first`, on the device. */
-void wni_claim_ahead(wn_context *ctx, uint64_t *first, uint64_t blocks);
 #endif
 
 #endif

@@ -8,8 +8,6 @@ constexpr int THREADS = 256;
 static __global__ void draw(wni_draw_arguments a, wni_state *state)
 {
     uint64_t seed = state->seed, first = wni_claim(state, a.blocks);
-    if (a.distribution == WNI_NOTHING)
-        *static_cast<uint64_t *>(a.result) = first;
     for (int64_t i = grid_thread(); 4 * i < a.count; i += grid_threads()) {
         wni_drawn drawn = wni_draw(&a, seed, first, i);
         int32_t *to = static_cast<int32_t *>(a.result) + 4 * i;
@@ -27,5 +25,5 @@ WNI_LAUNCHER(wni_draw_cuda)
 {
     const auto &a = *static_cast<const wni_draw_arguments *>(arguments);
     unsigned blocks = wni_min(blocks_for(a.count, 4 * THREADS), 16 * machine->multiprocessors);
-    draw<<<blocks, a.count ? THREADS : 1, 0, stream_of(machine)>>>(a, machine->state);
+    draw<<<blocks, THREADS, 0, stream_of(machine)>>>(a, machine->state);
 }

@@ -6,13 +6,7 @@
 
 #include "ops/random/claim.h"
 
-typedef enum {
-    WNI_UNIFORM,
-    WNI_NORMAL,
-    WNI_INTEGERS,
-    WNI_PERMUTATION,
-    WNI_NOTHING
-} wni_distribution;
+typedef enum { WNI_UNIFORM, WNI_NORMAL, WNI_INTEGERS, WNI_PERMUTATION } wni_distribution;
 
 typedef struct {
     wni_distribution distribution;

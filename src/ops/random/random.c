@@ -11,8 +11,7 @@ static void draw_cpu(const void *arguments, const wni_machine *machine)
 {
     const wni_draw_arguments *a = arguments;
     uint64_t seed = machine->state->seed, first = wni_claim(machine->state, a->blocks);
-    if (a->distribution == WNI_NOTHING)
-        *(uint64_t *)a->result = first;
+
 #pragma omp parallel for num_threads(machine->threads) if (a->count >= ELEMENTS_FOR_THREADS)
     for (int64_t i = 0; i < wni_ceil_div(a->count, 4); i++) {
         wni_drawn drawn = wni_draw(a, seed, first, i);
@@ -23,13 +22,6 @@ static void draw_cpu(const void *arguments, const wni_machine *machine)
 
 static const wni_kernel draw_kernel = {"random", sizeof(wni_draw_arguments), draw_cpu,
                                        WNI_CUDA(wni_draw_cuda)};
-
-void wni_claim_ahead(wn_context *ctx, uint64_t *first, uint64_t blocks)
-{
-    wni_launch(
-        ctx, &draw_kernel,
-        &(wni_draw_arguments){.distribution = WNI_NOTHING, .result = first, .blocks = blocks});
-}
 
 static wn_tensor *draw(wn_context *ctx, wn_shape shape, wni_draw_arguments a)
 {
