@@ -49,7 +49,7 @@ const char *wni_file_kind(const uint8_t *data, size_t size)
         {0, "\3757zXZ", "an xz archive"},
         {0, "\x28\xb5\x2f\xfd", "a Zstandard archive"},
         {4, "1AY&SY", "a bzip2 archive"},
-        {257, "ustar", "a tar archive"},
+
         {0, "\x93NUMPY", wni_kind_npy},
         {0, "\x89PNG", "a PNG image"},
         {0, "\xff\xd8\xff", "a JPEG image"},
@@ -62,6 +62,8 @@ const char *wni_file_kind(const uint8_t *data, size_t size)
         if (size >= at + length && memcmp(data + at, kinds[i].magic, length) == 0)
             return kinds[i].kind;
     }
+    if (size >= 262 && memcmp(data + 256, "\0ustar", 6) == 0) /* the zero tells it from text */
+        return "a tar archive";
     if (size > 8 && memcmp(data + 4, "\0\0\0\0{", 5) == 0)
         return wni_kind_safetensors;
     if (size >= 4 && !data[0] && !data[1] && data[2] >= 8 && data[2] <= 14 && data[3])

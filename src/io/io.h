@@ -40,8 +40,6 @@ typedef struct {
 /* Reads on until `file` holds `most` bytes, or all. Content of more than half the machine's memory
  * is refused. Free the data even if this fails. */
 bool wni_reader_append(wni_reader *reader, wni_file *file, size_t most);
-/* All at once, with the same limit. */
-bool wni_file_read(const char *path, wni_file *file, wni_io_error *error);
 
 /* What content that begins with these bytes is, for a message: "a ZIP archive", "a PNG image",
  * "text" and so on. NULL if it is of no known kind. */
@@ -68,8 +66,6 @@ bool wni_writer_commit(wni_writer *writer, wni_io_error *error);
 void wni_writer_discard(wni_writer *writer);
 
 /* ---- Numbers, with a point in any locale ---- */
-
-double wni_parse_number(const char *text, char **end); /* as strtod */
 
 typedef struct {
     char text[32];

@@ -17,14 +17,6 @@ static void restore_locale(locale_t previous)
         freelocale(uselocale(previous));
 }
 
-double wni_parse_number(const char *text, char **end)
-{
-    locale_t previous = borrow_c_locale();
-    double value = strtod(text, end);
-    restore_locale(previous);
-    return value;
-}
-
 static wni_number_text show(double value, bool single)
 {
     wni_number_text shown;

@@ -149,15 +149,3 @@ bool wni_reader_append(wni_reader *reader, wni_file *file, size_t most)
             return !reader->error->status;
     }
 }
-
-bool wni_file_read(const char *path, wni_file *file, wni_io_error *error)
-{
-    *file = (wni_file){0};
-    wni_reader *reader = wni_reader_open(path, error);
-    if (reader && !wni_reader_append(reader, file, PTRDIFF_MAX)) {
-        free(file->data);
-        *file = (wni_file){0};
-    }
-    wni_reader_close(reader);
-    return file->data;
-}

@@ -8,8 +8,6 @@
 #include "nn/saved.h"
 #include "ops/elementwise/activation.h"
 
-enum { MOST_LAYERS = 10000 };
-
 /* The place of a parameter in an nn.Sequential, from a name like "layers.2.bias", and the length of
  * what comes before it. -1 for a name of another form. */
 static long place_in_sequence(const char *name, size_t *prefix)
@@ -38,6 +36,13 @@ static void blame_description(wn_context *ctx, const char *path)
     wni_fail(ctx, WN_ERROR_FORMAT, "%s: the model's description is damaged", path);
 }
 
+static void expect_few_layers(wn_context *ctx, const wni_saved *saved, int64_t last_place)
+{
+    if (last_place >= WNI_MOST_LAYERS)
+        wni_fail(ctx, WN_ERROR_FORMAT, "%s has more than %d layers", saved->archive.path,
+                 WNI_MOST_LAYERS);
+}
+
 bool wni_saved_open(wn_context *ctx, wni_saved *saved, const char *path)
 {
     *saved = (wni_saved){0};
@@ -56,8 +61,13 @@ bool wni_saved_open(wn_context *ctx, wni_saved *saved, const char *path)
         snprintf(saved->prefix, sizeof saved->prefix, "%.*s", (int)length, name);
         return true;
     }
+    /* Parsed JSON takes 20 times its size, so count first. A checkpoint lists its layers twice. */
+    int64_t kinds = 0;
+    for (const char *p = text; (p = strstr(p, "\"kind\":")); p++)
+        kinds++;
+    expect_few_layers(ctx, saved, kinds / 2 - 1);
     errno = 0;
-    saved->description = json_loads(text, 0, NULL);
+    saved->description = ctx->status ? NULL : json_loads(text, 0, NULL);
     long long version = json_integer_value(json_object_get(saved->description, "version"));
     if (version < 1)
         blame_description(ctx, path);
@@ -152,13 +162,6 @@ static void take_preprocessing(wn_model *model, const wni_saved *saved)
         model->preprocessing = wni_preprocessing_hold(p);
     }
     wni_preprocessing_release(p);
-}
-
-static void expect_few_layers(wn_context *ctx, const wni_saved *saved, int64_t last_place)
-{
-    if (last_place >= MOST_LAYERS)
-        wni_fail(ctx, WN_ERROR_FORMAT, "%s has more than %d layers", saved->archive.path,
-                 MOST_LAYERS);
 }
 
 /* ---- Our own files ---- */

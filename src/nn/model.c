@@ -62,6 +62,8 @@ static wn_tensor *add_parameter(wn_model *model, wn_tensor *t)
 wn_status wni_append(wn_model *model, wni_layer layer)
 {
     wn_context *ctx = model->object.ctx;
+    if (model->layer_count == WNI_MOST_LAYERS)
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "a model has at most %d layers", WNI_MOST_LAYERS);
     if (ctx->status || !wni_reserve(ctx, &model->layers, model->layer_count, sizeof layer))
         return ctx->status;
     int before = model->parameter_count;

@@ -13,6 +13,8 @@ typedef struct {
     float rate; /* of dropout */
 } wni_layer;
 
+enum { WNI_MOST_LAYERS = 10000 };
+
 struct wn_model {
     wni_object object;
     int64_t inputs, outputs;

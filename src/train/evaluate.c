@@ -77,7 +77,8 @@ wn_tensor *wn_confusion(const wn_model *model, const wn_dataset *data)
     if (!ctx || !wni_accept(ctx, model, &wni_model_kind) || !model ||
         !wni_accept(ctx, data, &wni_dataset_kind) ||
         !wni_expect_dtype(data->targets, WN_INT32, "the data set's class labels") ||
-        !wni_settle_task(model, data, &(wn_loss_options){0}))
+        !wni_settle_task(model, data, &(wn_loss_options){0}) ||
+        !wni_preprocessing_expect(ctx, model->preprocessing, data->preprocessing))
         return NULL;
     wni_begin(ctx);
     wni_check_labels(data, model->outputs);

@@ -15,7 +15,7 @@ static void assert_unreadable(const char *path, wn_status status, const char *te
 {
     wni_io_error error = {0};
     wni_file file;
-    assert_false(wni_file_read(path, &file, &error));
+    assert_false(read_whole(path, &file, &error));
     assert_int_equal(error.status, status);
     assert_non_null(strstr(error.message, path));
     assert_non_null(strstr(error.message, text));
@@ -124,12 +124,11 @@ TEST(numbers_are_short_and_read_back)
 {
     assert_string_equal(wni_show_float(0.1f).text, "0.1");
     assert_string_equal(wni_show_float(16777215.0f).text, "16777215");
-    assert_true(wni_parse_number(wni_show_double(0.1 + 0.2).text, NULL) == 0.1 + 0.2);
+    assert_string_equal(wni_show_double(0.1 + 0.2).text, "0.30000000000000004");
 }
 
 TEST(numbers_have_a_point_in_a_german_locale)
 {
     use_german_locale();
     assert_string_equal(wni_show_double(-1.5).text, "-1.5");
-    assert_true(wni_parse_number("2.25", NULL) == 2.25);
 }

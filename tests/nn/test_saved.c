@@ -142,3 +142,13 @@ TEST(the_model_from_pytorch_scores_as_it_does_there)
     assert_near(score.accuracy, 0.9696, 1e-9);
     assert_near(score.loss, 0.097948, 1e-6);
 }
+
+TEST(the_deepest_model_can_be_loaded_again)
+{
+    wn_model *model = wn_mlp(ctx, WN_SHAPE(1, 1), WN_RELU);
+    for (int layers = 1; layers < 10000; layers++)
+        wn_append_activation(model, WN_RELU);
+    assert_int_equal(wn_save(model, scratch_path("deep")), WN_OK);
+    wn_append_activation(wn_load(ctx, scratch_path("deep")), WN_RELU);
+    assert_error(WN_ERROR_ARGUMENT, "at most 10000 layers");
+}

@@ -235,3 +235,15 @@ TEST(a_model_of_mnist_reads_digits_from_files)
     wn_predict_images(net, &path, 1, NULL);
     assert_note("drawn.png looks inverted");
 }
+
+TEST(a_huge_image_is_refused_from_its_start)
+{
+    const char *path = put_text("huge.pgm", "P5 20000 20000 255\n");
+    assert_int_equal(truncate(path, 3 << 20), 0);
+    assert_non_null(strstr(fault_of(path), "an image has 1 to 2^28"));
+    assert_int_equal(truncate(path, INT64_C(1) << 31), 0);
+    assert_non_null(strstr(fault_of(path), "under 2 GiB"));
+    path = put_text("large.pgm", "P5 2000 1000 255\n");
+    assert_int_equal(truncate(path, 17 + 2000000), 0);
+    assert_int_equal(*pixels_of(path, 1, 1, 1), 0);
+}

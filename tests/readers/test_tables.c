@@ -218,3 +218,37 @@ TEST(public_tables_have_their_known_sizes)
         assert_int_equal(wn_classes(data), tables[i].classes);
     }
 }
+
+TEST(a_confusion_matrix_wants_the_training_scaling_too)
+{
+    wn_dataset *pets = READ("x,y\n1,cat\n2,dog\n", 0);
+    wn_model *net = wn_mlp(ctx, WN_SHAPE(1, 2), WN_RELU);
+    wn_fit(net, wn_sgd(wn_parameters(net), &(wn_sgd_options){.lr = 1}), pets,
+           &(wn_fit_options){.epochs = 1, .quiet = true});
+    assert_null(wn_confusion(net, READ("x,y\n5,cat\n9,dog\n", 0)));
+    assert_error(WN_ERROR_ARGUMENT, "the like option");
+}
+
+TEST(mustard_is_no_tar_archive)
+{
+    char *text = test_memory(512), *to = stpcpy(text, "x,y\n");
+    while (to < text + 252)
+        to = stpcpy(to, "1,a\n");
+    stpcpy(to, "123,mustard\n");
+    assert_memory_equal(text + 257, "ustar", 5);
+    assert_int_equal(wn_rows(READ(text, 0)), 63);
+    text[256] = '\0';
+    wn_read_table(ctx, put_file("t.tar", text, 512), NULL);
+    assert_error(WN_ERROR_FORMAT, "a tar archive");
+}
+
+TEST(a_row_past_the_limits_is_refused)
+{
+    char *text = test_memory(70 << 20);
+    memset(stpcpy(text, "x,y\n1,2\n"), ',', 2000000);
+    READ(text, 0);
+    assert_error(WN_ERROR_FORMAT, "line 3 has over 2000000 cells");
+    memset(text, 'x', (70 << 20) - 1);
+    READ(text, 0);
+    assert_error(WN_ERROR_FORMAT, "a row of over 64 MiB");
+}

@@ -37,11 +37,23 @@ const char *put_safetensors(const char *name, const char *header, const void *va
     return put_file(name, bytes, 8 + length + size);
 }
 
+bool read_whole(const char *path, wni_file *file, wni_io_error *error)
+{
+    *file = (wni_file){0};
+    wni_reader *reader = wni_reader_open(path, error);
+    if (reader && !wni_reader_append(reader, file, PTRDIFF_MAX)) {
+        free(file->data);
+        *file = (wni_file){0};
+    }
+    wni_reader_close(reader);
+    return file->data;
+}
+
 char *content_of(const char *path, size_t *size)
 {
     wni_io_error error = {0};
     wni_file file;
-    if (!wni_file_read(path, &file, &error)) {
+    if (!read_whole(path, &file, &error)) {
         fail_msg("%s", error.message);
         return test_memory(1);
     }

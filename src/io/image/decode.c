@@ -1,13 +1,15 @@
 /* One image file. stb_image decodes it; the checks before, and the turning and resizing, are here.
  */
 #include <limits.h>
+#include <math.h>
 #include <stb_image.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "io/image/image.h"
 
-enum { MOST_PIXELS = 1 << 28 };
+enum { MOST_PIXELS = 1 << 28, FIRST_PIECE = 1 << 20 };
 
 typedef struct {
     wni_file file;
@@ -136,11 +138,40 @@ static bool fail_to_decode(const char *path, wni_io_error *error)
                        stbi_failure_reason());
 }
 
+static bool has_sound_size(const image *m, const char *path, wni_io_error *error)
+{
+    double pixels = m->width * fabs((double)m->height);
+    return (pixels >= 1 && pixels <= MOST_PIXELS) ||
+           wni_io_fail(error, WN_ERROR_FORMAT, "%s has %d x %d pixels; an image has 1 to 2^28",
+                       path, m->width, m->height);
+}
+
+/* Stops after the first piece if that shows another kind of file, or too many pixels. */
+static bool read_file(wni_file *file, const char *path, wni_io_error *error)
+{
+    struct stat info;
+    if (path && stat(path, &info) == 0 && info.st_size >= INT_MAX)
+        return wni_io_fail(error, WN_ERROR_FORMAT, "%s is too large; an image is under 2 GiB",
+                           path);
+    wni_reader *reader = wni_reader_open(path, error);
+    if (reader && wni_reader_append(reader, file, FIRST_PIECE) && file->size == FIRST_PIECE &&
+        densest(file) > 0) {
+        image m = {.file = *file};
+        bool measured =
+            (*file->data != 0xff || read_segments(&m)) &&
+            stbi_info_from_memory(file->data, FIRST_PIECE, &m.width, &m.height, &m.channels);
+        if (!measured || has_sound_size(&m, path, error))
+            wni_reader_append(reader, file, INT_MAX);
+    }
+    wni_reader_close(reader);
+    return file->data && !error->status;
+}
+
 /* The caller frees the file's data even if this fails. */
 static bool open_image(image *m, const char *path, wni_io_error *error)
 {
     const wni_file *file = &m->file;
-    if (!wni_file_read(path, &m->file, error))
+    if (!read_file(&m->file, path, error))
         return false;
     if (densest(file) == 0)
         return wni_file_is_not(path, file, "a PNG, JPEG, BMP, GIF or binary PNM image", error);
@@ -158,9 +189,8 @@ static bool open_image(image *m, const char *path, wni_io_error *error)
             error, WN_ERROR_FORMAT,
             "%s is cut short: its %d bytes do not hold the %d x %d pixels that its header claims",
             path, size, m->width, m->height);
-    if (pixels < 1 || pixels > MOST_PIXELS)
-        return wni_io_fail(error, WN_ERROR_FORMAT, "%s has %d x %d pixels; an image has 1 to 2^28",
-                           path, m->width, m->height);
+    if (!has_sound_size(m, path, error))
+        return false;
     if (*file->data == 'P' && stbi_is_16_bit_from_memory(file->data, size))
         return wni_io_fail(error, WN_ERROR_FORMAT, "%s is a 16-bit PNM image; convert it to PNG",
                            path);

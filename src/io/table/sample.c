@@ -5,7 +5,7 @@
 
 #include "io/table/parse.h"
 
-enum { TRIAL_CELLS = 4000, TRIAL_ROWS = 8, TRIAL_COLUMNS = 64 };
+enum { TRIAL_CELLS = 4000, TRIAL_ROWS = 8, TRIAL_COLUMNS = 64, MOST_COLUMNS = 2000000 };
 
 /* The capacity is the count, rounded up to a power of two. NULL if memory runs out. */
 static void *grow(void *items, int64_t count, size_t size)
@@ -43,6 +43,11 @@ static bool split(wni_sample *sample, const wni_text *text, wni_cursor cursor, i
            (sample->cell_count < most_cells || sample->row_count < TRIAL_ROWS)) {
         wni_sample_row row = {cursor.at, cursor.line, sample->cell_count, 0, 0, 0, after_blank};
         for (bool more = true; more;) {
+            if (row.count == MOST_COLUMNS)
+                return wni_io_fail(text->error, WN_ERROR_FORMAT,
+                                   "%s: line %lld has over %d cells; if '%c' does not separate "
+                                   "them, set the separator option",
+                                   text->path, (long long)row.line, MOST_COLUMNS, cursor.separator);
             if (!(sample->cells = grow(sample->cells, sample->cell_count, sizeof(wni_cell))))
                 return wni_io_fail_errno(text->error, "read", text->path);
             wni_cell *cell = &sample->cells[sample->cell_count++];

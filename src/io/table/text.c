@@ -83,11 +83,27 @@ static bool is_binary(const wni_chunk *chunk)
     return kind ? strcmp(kind, "text") != 0 : controls > size / 100 || !bytes[0] || !bytes[1];
 }
 
-static bool holds_lines(const wni_chunk *chunk, int wanted)
+static bool fail_on_long_row(wni_text *text)
 {
-    for (size_t i = 0; i < chunk->size && wanted; i++)
-        wanted -= wni_ends_line(chunk->data[i]);
-    return !wanted;
+    return wni_io_fail(text->error, WN_ERROR_FORMAT, "%s has a row of over %d MiB", text->path,
+                       LONGEST_ROW >> 20);
+}
+
+/* Reads on until enough lines are held to show the layout, or as much as the longest row. */
+static bool read_sample(wni_text *text)
+{
+    const wni_chunk *held = &text->held;
+    size_t at = 0, line_start = 0;
+    for (int lines = 0; !text->ended;) {
+        for (; at < held->size && lines < SAMPLE_LINES; at++)
+            if (wni_ends_line(held->data[at]))
+                lines++, line_start = at + 1;
+        if (lines == SAMPLE_LINES || held->size > LONGEST_ROW)
+            return at - line_start <= LONGEST_ROW || fail_on_long_row(text);
+        if (!read_more(text, (size_t)4 * CHUNK_BYTES))
+            return false;
+    }
+    return true;
 }
 
 bool wni_text_open(wni_text *text, const char *path, wni_io_error *error)
@@ -103,10 +119,7 @@ bool wni_text_open(wni_text *text, const char *path, wni_io_error *error)
     if (is_binary(&text->held))
         return wni_file_is_not(path, &(wni_file){(uint8_t *)text->held.data, text->held.size},
                                "a table of text, such as a CSV file", error);
-    while (!text->ended && text->held.size < LONGEST_ROW && !holds_lines(&text->held, SAMPLE_LINES))
-        if (!read_more(text, (size_t)4 * CHUNK_BYTES))
-            return false;
-    return true;
+    return read_sample(text);
 }
 
 void wni_text_skip(wni_text *text, size_t bytes)
@@ -127,8 +140,7 @@ bool wni_text_take(wni_text *text, char separator, wni_chunk *chunk)
         if (!cut && held->size >= LONGEST_ROW) {
             cut = held->size; /* the caller finds the open quote, and knows its line */
             if (!memchr(held->data, '"', cut))
-                return wni_io_fail(text->error, WN_ERROR_FORMAT, "%s has a row of over %d MiB",
-                                   text->path, LONGEST_ROW >> 20);
+                return fail_on_long_row(text);
         }
     }
     wni_chunk rest = *chunk;
