@@ -195,18 +195,23 @@ static bool exchange(position *p, json_t *object, bool write)
 /* Array number `index`, or NULL if the run has none in that place. */
 static wn_tensor *state_array(const wni_run *run, int index, wni_name *name)
 {
-    int best = index - 2 * run->optimizer->count;
+    int best = index - 3 * run->optimizer->count;
     if (best >= 0) {
         snprintf(name->text, sizeof name->text, "training.%d.best", best);
         return run->best.model->parameters[best];
     }
-    snprintf(name->text, sizeof name->text, "training.%d.moment%d", index / 2, index % 2 + 1);
-    return run->optimizer->tracked[index / 2].moments[index % 2];
+    static const char *const roles[] = {"moment1", "moment2", "value"};
+    int i = index / 3, role = index % 3;
+    const wni_tracked *tracked = &run->optimizer->tracked[i];
+    snprintf(name->text, sizeof name->text, "training.%d.%s", i, roles[role]);
+    if (role < 2)
+        return tracked->moments[role];
+    return place_in_model(run, i) < 0 ? tracked->parameter : NULL; /* one of the user's loss */
 }
 
 static int state_arrays(const wni_run *run)
 {
-    return 2 * run->optimizer->count + (run->best.model ? run->best.model->parameter_count : 0);
+    return 3 * run->optimizer->count + (run->best.model ? run->best.model->parameter_count : 0);
 }
 
 /* ---- Writing and resuming ---- */

@@ -99,6 +99,8 @@ static void start(wni_run *run, wn_fit_result *result)
     run->tally = wni_block_new(ctx, sizeof(wni_tally));
     wni_set_bytes(ctx, wni_block_write(run->tally), 0, sizeof(wni_tally));
     wn_zero_grad(wn_parameters(run->model));
+    for (int i = 0; i < run->optimizer->count; i++) /* it may hold others too */
+        wn_zero_grad(WN_TENSORS(run->optimizer->tracked[i].parameter));
     run->best.model = o->patience ? wn_copy_model(run->model) : NULL;
     wni_checkpoint_open(run, &result->last);
 

@@ -213,3 +213,35 @@ TEST(checkpoint_seconds_skips_all_writes_but_the_last)
     assert_int_equal(train(r, path, 0).steps, 500);
     assert_int_equal(train(r, path, 0).steps, 0);
 }
+
+static wn_tensor *scaled_error(const wn_tensor *outputs, const wn_tensor *targets, void *scale)
+{
+    return wn_mse(wn_mul(outputs, scale), targets);
+}
+
+static double train_scale(const char *checkpoint, int64_t max_steps, bool stale_gradient)
+{
+    reopen_with((wn_open_options){0});
+    wn_tensor *x = wn_uniform(ctx, WN_SHAPE(64, 1), 0, 1);
+    wn_tensor *scale = wn_trainable(wn_ones(ctx, WN_SHAPE(1)));
+    if (stale_gradient)
+        wn_backward(wn_sum(scale, WN_ALL));
+    model = wn_mlp(ctx, WN_SHAPE(1, 1), WN_RELU);
+    wn_tensor *const *own = wn_parameters(model).items;
+    wn_fit(model, wn_sgd(WN_TENSORS(own[0], own[1], scale), &(wn_sgd_options){.lr = 0.1f}),
+           wn_dataset_from(x, x),
+           &(wn_fit_options){.epochs = 4,
+                             .loss = {.function = scaled_error, .user = scale},
+                             .checkpoint = checkpoint,
+                             .max_steps = max_steps,
+                             .quiet = true});
+    return wn_item(scale);
+}
+
+TEST(a_tensor_that_only_the_loss_uses_is_cleared_and_kept_too)
+{
+    double whole = train_scale(NULL, 0, false);
+    assert_near(train_scale(NULL, 0, true), whole, 0);
+    assert_true(train_scale(scratch_path("checkpoint"), 5, false) != 1);
+    assert_near(train_scale(scratch_path("checkpoint"), 0, false), whole, 0);
+}
