@@ -19,11 +19,14 @@ void wni_check_ranks_alike(const wni_run *run)
                              run->step,       o->epochs,        o->max_steps,
                              o->in_order,     o->schedule,      o->warmup_steps,
                              o->decay_epochs, o->loss.kind,     rule->adamw,
-                             rule->nesterov};
-    const float rates[] = {clock.lr,    o->decay,           rule->beta1,
-                           rule->beta2, rule->weight_decay, run->optimizer->clip_norm};
+                             rule->nesterov,  o->patience};
+    const float rates[] = {clock.lr,      o->decay,           rule->beta1,
+                           rule->beta2,   rule->weight_decay, run->optimizer->clip_norm,
+                           rule->epsilon, o->loss.delta,      o->loss.label_smoothing};
     uint64_t digest = crc32(0, (const Bytef *)sizes, sizeof sizes);
     digest = crc32(digest, (const Bytef *)rates, sizeof rates);
+    digest = crc32(digest, (const Bytef *)&o->augment, sizeof o->augment);
+    digest = wni_checksum(digest, o->loss.class_weights);
     digest = wni_checksum(digest, run->originals ? run->originals : run->data->inputs);
     digest = wni_checksum(digest, run->data->targets);
     for (int i = 0; i < run->model->parameter_count; i++) {

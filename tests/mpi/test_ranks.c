@@ -289,6 +289,12 @@ TEST(ranks_that_start_unlike_are_refused)
 
     joined = open_rank(1);
     t = new_task(joined, PLAIN);
+    wn_fit(t.model, t.optimizer, wn_dataset_from(t.inputs, t.targets),
+           &(wn_fit_options){.epochs = 1, .quiet = true, .loss.delta = 1 + (float)rank});
+    assert_ends_with(joined, WN_ERROR_ARGUMENT, "differ at the start of wn_fit");
+
+    joined = open_rank(1);
+    t = new_task(joined, PLAIN);
     t.inputs = wn_add_scalar(t.inputs, (float)rank);
     fit(&t, (wn_fit_options){0});
     assert_ends_with(joined, WN_ERROR_ARGUMENT, "differ at the start of wn_fit");
@@ -319,11 +325,13 @@ TEST(only_rank_0_writes_files)
 {
     wn_context *joined = open_rank(1);
     task t = new_task(joined, PLAIN);
-    const char *paths[] = {scratch_path("model"), scratch_path("array"), scratch_path("run")};
+    const char *paths[] = {scratch_path("model"), scratch_path("array"), scratch_path("run"),
+                           scratch_path("history")};
     wn_save(t.model, paths[0]);
     wn_write_npy(t.inputs, paths[1]);
     fit(&t, (wn_fit_options){.checkpoint = paths[2]});
-    for (int i = 0; i < 3; i++)
+    wn_write_history(t.model, paths[3]);
+    for (int i = 0; i < 4; i++)
         assert_int_equal(access(paths[i], F_OK) == 0, rank == 0);
     assert_int_equal(wn_close(joined), 0);
 }
