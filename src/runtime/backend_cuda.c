@@ -11,8 +11,9 @@
 typedef struct {
     wni_device device;
     int index;
-    uint64_t seed;
+    wni_state first; /* kept here, since the copy to the device may read it late */
     bool borrows_stream;
+    bool shares_pages; /* with the host, as Grace Hopper does */
     pthread_t starter;
     bool starting;
     cudaError_t started;
@@ -51,8 +52,8 @@ static cudaError_t create(cuda_device *gpu)
     if (error)
         return error;
     memset(report, 0, sizeof(wni_fault));
-    wni_state first = {.report = report, .seed = gpu->seed};
-    return cudaMemcpyAsync(state, &first, sizeof first, cudaMemcpyHostToDevice, stream);
+    gpu->first.report = report;
+    return cudaMemcpyAsync(state, &gpu->first, sizeof gpu->first, cudaMemcpyHostToDevice, stream);
 }
 
 static void *start(void *device)
@@ -114,8 +115,9 @@ static const char *cuda_upload(wni_device *device, void *to, const void *from, s
     stream = device->machine.stream;
     error = error ? error : cudaPointerGetAttributes(&source, from);
     error = error ? error : cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream);
-    /* The driver takes its copy of ordinary memory at once, but reads pinned memory later. */
-    if (!error && source.type != cudaMemoryTypeUnregistered)
+    /* The driver takes its copy at once only of memory that the GPU cannot read for itself. */
+    if (!error &&
+        (source.type != cudaMemoryTypeUnregistered || ((cuda_device *)device)->shares_pages))
         error = cudaStreamSynchronize(stream);
     return cause(error);
 }
@@ -237,7 +239,8 @@ wni_device *wni_cuda_open(int index, const wn_open_options *options, char *why, 
         return NULL;
     }
     gpu->index = index;
-    gpu->seed = options->seed;
+    gpu->first.seed = options->seed;
+    gpu->shares_pages = properties.pageableMemoryAccessUsesHostPageTables;
     wni_device *device = &gpu->device;
     device->backend = &cuda_backend;
     device->capacity = properties.totalGlobalMem;

@@ -6,6 +6,8 @@
 
 #include "runtime/ranks.h"
 
+enum { MOST_THREADS = 1024 }; /* OpenMP ends the process if it cannot start as many as asked */
+
 /* What wn_open returns when it cannot even allocate a context. Nothing writes to it. */
 static const wn_context no_memory = {.status = WN_ERROR_MEMORY,
                                      .message = "wn_open: out of host memory"};
@@ -69,8 +71,9 @@ wn_context *wn_open(const wn_open_options *options)
     ctx->options.uncached |= switched_on("WARPNET_UNCACHED");
     ctx->options.portable |= switched_on("WARPNET_PORTABLE");
     ctx->options.profile |= switched_on("WARPNET_PROFILE");
-    if (ctx->options.threads < 0)
-        wni_fail(ctx, WN_ERROR_ARGUMENT, "threads is %d; give 0 or more", ctx->options.threads);
+    if ((unsigned)ctx->options.threads > MOST_THREADS)
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "threads is %d; give 0 to %d", ctx->options.threads,
+                 MOST_THREADS);
     else if (ctx->options.precision != WN_FP32 && ctx->options.precision != WN_BF16)
         wni_fail(ctx, WN_ERROR_ARGUMENT, "precision is %d; give WN_FP32 or WN_BF16",
                  (int)ctx->options.precision);

@@ -33,7 +33,7 @@ typedef struct {
     void *graph; /* the inner backend's, if it has graphs */
 } profiled_graph;
 
-static double now(void)
+double wni_seconds(void)
 {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
@@ -48,12 +48,12 @@ typedef struct {
 
 static void host_start(wni_stopwatch *watch)
 {
-    ((host_stopwatch *)watch)->started = now();
+    ((host_stopwatch *)watch)->started = wni_seconds();
 }
 
 static void host_stop(wni_stopwatch *watch, double *seconds)
 {
-    *seconds += now() - ((host_stopwatch *)watch)->started;
+    *seconds += wni_seconds() - ((host_stopwatch *)watch)->started;
 }
 
 static void host_close(wni_stopwatch *watch)
@@ -176,7 +176,7 @@ static wni_row *held_up(profile *p, wni_activity activity, const char *name, siz
                         double since)
 {
     wni_row *row = tally(p, &p->rows, activity, p->ctx->call, name, 0);
-    row->seconds += now() - since;
+    row->seconds += wni_seconds() - since;
     row->bytes += (int64_t)bytes;
     return row;
 }
@@ -184,7 +184,7 @@ static wni_row *held_up(profile *p, wni_activity activity, const char *name, siz
 static const char *profile_upload(wni_device *device, void *to, const void *from, size_t bytes)
 {
     profile *p = profile_of(device);
-    double since = now();
+    double since = wni_seconds();
     const char *failure = p->inner->upload(device, to, from, bytes);
     held_up(p, WNI_UPLOAD, "copy to the device", bytes, since);
     return failure;
@@ -193,7 +193,7 @@ static const char *profile_upload(wni_device *device, void *to, const void *from
 static const char *profile_download(wni_device *device, void *to, const void *from, size_t bytes)
 {
     profile *p = profile_of(device);
-    double since = now();
+    double since = wni_seconds();
     const char *failure = p->inner->download(device, to, from, bytes);
     wni_row *row = held_up(p, WNI_DOWNLOAD, "copy to the host", bytes, since);
     int64_t steps = p->steps - row->last_step, launches = p->launches - row->last_launch;
@@ -208,7 +208,7 @@ static const char *profile_download(wni_device *device, void *to, const void *fr
 static const char *profile_wait(wni_device *device)
 {
     profile *p = profile_of(device);
-    double since = now();
+    double since = wni_seconds();
     const char *failure = p->inner->wait(device);
     held_up(p, WNI_WAIT, "wait", 0, since);
     return failure;
@@ -226,7 +226,7 @@ static void profile_close(wni_device *device)
 {
     profile *p = profile_of(device);
     p->watch->close(p->watch);
-    wni_profile_report(p->ctx, &p->rows, now() - p->opened);
+    wni_profile_report(p->ctx, &p->rows, wni_seconds() - p->opened);
     for (wni_row *row = p->rows; row; row = row->next)
         free_rows(row->parts);
     free_rows(p->rows);
@@ -248,7 +248,7 @@ void wni_profile_open(wn_context *ctx)
         return;
     }
     p->ctx = ctx;
-    p->opened = now();
+    p->opened = wni_seconds();
     p->inner = device->backend;
     p->backend = *p->inner;
     p->backend.upload = profile_upload;

@@ -163,6 +163,8 @@ wn_status wni_device_said(wn_context *ctx, const char *failure);
 void wni_recording_note(wn_context *ctx, const wni_kernel *kernel, const void *arguments);
 void wni_recording_touch(wni_block *block, bool written);
 
+/* The host's monotonic clock. */
+double wni_seconds(void);
 /* Wraps the context's backend in the profiler, which reports when the device closes. */
 void wni_profile_open(wn_context *ctx);
 /* An NVTX range for a call, with one inside it for what the call queues. */

@@ -1,19 +1,11 @@
 /* What wn_fit writes to stderr: a line an epoch, and on a terminal a bar for the whole run. */
 #include <inttypes.h>
 #include <stdio.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "train/run.h"
 
 enum { BAR = 40 };
-
-double wni_seconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
 
 wni_progress wni_progress_start(const wni_run *run)
 {

@@ -105,7 +105,6 @@ typedef struct {
     double drawn_at;
 } wni_progress;
 
-double wni_seconds(void);
 wni_progress wni_progress_start(const wni_run *run);
 void wni_progress_step(wni_progress *progress, int64_t step);
 void wni_progress_epoch(wni_progress *progress, const wn_epoch *epoch);

@@ -47,3 +47,10 @@ TEST(a_gpu_without_code_is_named_with_its_cure)
     assert_non_null(strstr(why, "-DCMAKE_CUDA_ARCHITECTURES=100"));
     assert_true(wni_gpu_suits(89, "native", why, sizeof why));
 }
+
+TEST(more_threads_than_could_start_are_refused)
+{
+    reopen_with((wn_open_options){.threads = 1000000});
+    assert_error(WN_ERROR_ARGUMENT, "give 0 to 1024");
+    reopen_with((wn_open_options){0});
+}
