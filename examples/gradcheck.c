@@ -62,7 +62,7 @@ int main(int argc, char **argv)
     } else if (!wrong.status) {
         cli_fail(&app, CLI_FAILURE, "the wrong gradient was not caught");
     }
-    json_number(&app, "model_error", model.error);
-    json_number(&app, "caught_error", wrong.error);
+    cli_json_number(&app, "model_error", model.error);
+    cli_json_number(&app, "caught_error", wrong.error);
     return cli_close(&app, ctx);
 }

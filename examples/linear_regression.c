@@ -46,6 +46,21 @@ static bool descend(const wn_tensor *x, const wn_tensor *y, wn_tensor *w)
     return done;
 }
 
+/* Columns that are nearly dependent fit equally well with very different weights, and the descent
+ * then stops wherever it is. So a second one starts far off. Returns which weights it did not find
+ * again. */
+static wn_tensor *find_loose(const wn_tensor *x, const wn_tensor *y, const wn_tensor *w,
+                             const wn_tensor *basis)
+{
+    wn_context *ctx = wn_context_of(x);
+    float far = (float)(1 + length_of(w));
+    wn_tensor *other = wn_trainable(wn_add(w, wn_normal(ctx, wn_shape_of(w), 0, far)));
+    descend(x, y, other);
+    wn_tensor *gap = wn_sub(other, w);
+    return wn_greater(wn_abs(basis ? wn_matmul(basis, gap) : gap),
+                      wn_full(ctx, WN_SCALAR, 1e-3f * far));
+}
+
 /* Without an intercept, columns keep their means, and large means make them all nearly parallel.
  * This matrix shrinks that one direction, so the descent is no slower. */
 static wn_tensor *shrink_means(const wn_tensor *x)
@@ -59,9 +74,10 @@ static wn_tensor *shrink_means(const wn_tensor *x)
                                           (float)(root * (root + 1))));
 }
 
-/* Sets a coefficient for each feature in the file's units, then the intercept. Returns R^2. */
-static double fit(cli *app, const wn_dataset *data, bool intercept, double *found, float *shifts,
-                  float *gains)
+/* Sets a coefficient for each feature in the file's units, then the intercept, and marks those
+ * that the data do not settle. Returns R^2. */
+static double fit(cli *app, const wn_dataset *data, bool intercept, double *found, float *loose,
+                  float *shifts, float *gains)
 {
     wn_tensor *x = wn_inputs(data), *y = wn_targets(data);
     wn_context *ctx = wn_context_of(x);
@@ -71,7 +87,8 @@ static double fit(cli *app, const wn_dataset *data, bool intercept, double *foun
     for (int64_t i = 0; i < count; i++) {
         wn_feature f = wn_input_feature(data, i);
         shifts[i] = intercept ? 0 : (float)(f.offset / f.scale);
-        gains[i] = gains[i] > 0 ? 1 / sqrtf(gains[i]) : 1; /* evens out rare categories */
+        /* This evens out rare categories. A constant column adds nothing to an intercept. */
+        gains[i] = gains[i] > 0 ? 1 / sqrtf(gains[i]) : (float)(shifts[i] != 0);
         if (intercept && f.category && f.column != wn_input_feature(data, i - 1).column)
             gains[i] = 0; /* a column's first category is the baseline of the others */
     }
@@ -88,27 +105,31 @@ static double fit(cli *app, const wn_dataset *data, bool intercept, double *foun
     double spread = wn_item(intercept ? wn_variance(y, WN_ALL, 0) : wn_mean(wn_mul(y, y), WN_ALL));
     double r2 = spread > 0 ? 1 - wn_item(wn_mse(wn_matmul(x, w), y)) / spread : NAN;
 
+    wn_get(find_loose(x, y, w, basis), loose, count + intercept);
     float *weights = shifts;
     wn_get(intercept ? w : wn_matmul(basis, w), weights, count + intercept);
     found[count] = intercept ? target.offset + target.scale * weights[count] : 0;
     for (int64_t i = 0; i < count; i++) {
         wn_feature f = wn_input_feature(data, i);
         found[i] = target.scale * weights[i] * gains[i] / f.scale;
+        loose[i] *= gains[i];
         found[count] -= intercept ? found[i] * f.offset : 0;
     }
     return r2;
 }
 
-static void report(cli *app, const wn_dataset *data, const double *found, double r2)
+static void report(cli *app, const wn_dataset *data, const double *found, const float *loose,
+                   double r2)
 {
     int64_t count = wn_features(data);
     const char *target = wn_output_feature(data, 0).column;
     printf("%s from %lld rows, R^2 %.6f\n", target ? target : "y", (long long)wn_rows(data), r2);
     printf("%15.8g  intercept\n", found[count]);
-    json_number(app, "rows", (double)wn_rows(data));
-    json_number(app, "rows_dropped", (double)wn_rows_dropped(data));
-    json_number(app, "intercept", found[count]);
-    json_begin_object(app, "coefficients");
+    cli_json_number(app, "rows", (double)wn_rows(data));
+    cli_json_number(app, "rows_dropped", (double)wn_rows_dropped(data));
+    cli_json_number(app, "intercept", found[count]);
+    int unsettled = 0;
+    cli_json_begin_object(app, "coefficients");
     for (int64_t i = 0; i < count; i++) {
         wn_feature f = wn_input_feature(data, i);
         char name[8192];
@@ -116,11 +137,19 @@ static void report(cli *app, const wn_dataset *data, const double *found, double
             snprintf(name, sizeof name, f.category ? "%s=%s" : "%s", f.column, f.category);
         else
             snprintf(name, sizeof name, "x%d", (int)i);
-        printf("%15.8g  %s\n", found[i], name);
-        json_number(app, name, found[i]);
+        unsettled += loose[i] != 0;
+        printf("%15.8g  %s%s\n", found[i], name, loose[i] != 0 ? "  (unsettled)" : "");
+        cli_json_number(app, name, found[i]);
     }
-    json_end(app);
-    json_number(app, "r2", r2);
+    cli_json_end(app);
+    cli_json_number(app, "r2", r2);
+    cli_json_number(app, "unsettled", unsettled);
+    if (unsettled)
+        fprintf(
+            stderr,
+            "%s: warning: %d coefficients are unsettled: their columns are dependent, or nearly "
+            "so, and very different values fit as well; leave one out with --ignore\n",
+            app->program, unsettled);
 }
 
 static wn_dataset *generate(wn_context *ctx)
@@ -157,15 +186,16 @@ int main(int argc, char **argv)
     wn_dataset *data = file.count ? wn_read_table(ctx, file.items[0], &table) : generate(ctx);
     size_t terms = (size_t)wn_features(data) + 1;
     double *found = calloc(terms, sizeof *found);
-    float *scratch = calloc(2 * terms, sizeof *scratch);
+    float *scratch = calloc(3 * terms, sizeof *scratch);
     if (wn_outputs(data) > 1)
         cli_fail(&app, CLI_USAGE, "--target takes one column");
     else if (!found || !scratch)
         cli_fail(&app, CLI_FAILURE, "out of memory");
     else if (data) {
-        double r2 = fit(&app, data, !no_intercept, found, scratch, scratch + terms);
+        double r2 =
+            fit(&app, data, !no_intercept, found, scratch, scratch + terms, scratch + 2 * terms);
         if (!wn_error(ctx) && !app.status)
-            report(&app, data, found, r2);
+            report(&app, data, found, scratch, r2);
     }
     free(found);
     free(scratch);

@@ -30,12 +30,6 @@ static wn_optimizer *new_optimizer(const wn_model *net, bool adamw, wn_sgd_optio
     return adamw ? wn_adamw(wn_parameters(net), &same) : wn_sgd(wn_parameters(net), &o);
 }
 
-static wn_dataset *rows_of(const wn_dataset *data, int64_t start, int64_t stop)
-{
-    return wn_dataset_from(wn_slice(wn_inputs(data), 0, start, stop),
-                           wn_slice(wn_targets(data), 0, start, stop));
-}
-
 static bool until_interrupted(const wn_epoch *epoch, void *user)
 {
     (void)epoch, (void)user;
@@ -80,15 +74,15 @@ int main(int argc, char **argv)
 
     wn_context *ctx = cli_open(&app);
     wn_dataset *train = epochs || holdout ? wn_read_mnist(ctx, data, WN_TRAIN) : NULL;
-    int64_t kept = wn_rows(train) - holdout;
-    if (train && kept < 1) {
+    if (train && holdout >= wn_rows(train)) {
         cli_fail(&app, CLI_USAGE, "--holdout %d leaves no image to train on", holdout);
         return cli_close(&app, ctx);
     }
     const char *part = holdout ? "validation" : "test";
-    wn_dataset *test =
-        holdout ? rows_of(train, kept, kept + holdout) : wn_read_mnist(ctx, data, WN_TEST);
-    train = holdout ? rows_of(train, 0, kept) : train;
+    if (holdout)
+        train = wn_split(train, &(wn_split_options){.validation = holdout / (double)wn_rows(train),
+                                                    .tail = true});
+    const wn_dataset *test = holdout ? wn_validation(train) : wn_read_mnist(ctx, data, WN_TEST);
     wn_model *net = load ? wn_load(ctx, load) : new_model(ctx, hidden, epochs ? train : test);
     wn_fit_result run = {.us_per_step = NAN};
     if (epochs) {
@@ -120,10 +114,10 @@ int main(int argc, char **argv)
         draw_mistakes(&app, mistakes, net, test);
         draw_curves(&app, plot, wn_history_of(net), part);
     }
-    json_string(&app, "engine", epochs ? wn_engine_name(run.engine) : NULL);
-    json_number(&app, holdout ? "validation_accuracy" : "test_accuracy", score.accuracy);
-    json_number(&app, holdout ? "validation_loss" : "test_loss", score.loss);
-    json_number(&app, "us_per_step", run.us_per_step);
-    json_number(&app, "train_seconds", run.seconds);
+    cli_json_string(&app, "engine", epochs ? wn_engine_name(run.engine) : NULL);
+    cli_json_number(&app, holdout ? "validation_accuracy" : "test_accuracy", score.accuracy);
+    cli_json_number(&app, holdout ? "validation_loss" : "test_loss", score.loss);
+    cli_json_number(&app, "us_per_step", run.us_per_step);
+    cli_json_number(&app, "train_seconds", run.seconds);
     return cli_close(&app, ctx);
 }

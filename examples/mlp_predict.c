@@ -96,6 +96,6 @@ int main(int argc, char **argv)
         rows += print_rows(&app, net, answers, images ? paths.items + 1 : NULL);
         wn_free(answers);
     }
-    json_number(&app, "rows", (double)rows);
+    cli_json_number(&app, "rows", (double)rows);
     return cli_close(&app, ctx);
 }

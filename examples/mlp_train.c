@@ -52,11 +52,11 @@ static void report(cli *app, const wn_model *net, const wn_dataset *data)
         printf(classes ? "validation accuracy %.2f%% on %lld rows\n"
                        : "validation RMSE %.6g on %lld rows\n",
                classes ? 100 * score : score, (long long)wn_rows(held));
-    json_number(app, "rows", (double)rows);
-    json_number(app, "rows_dropped", (double)wn_rows_dropped(data));
-    json_number(app, "features", (double)wn_features(data));
-    json_number(app, "classes", (double)classes);
-    json_number(app, classes ? "validation_accuracy" : "validation_rmse", score);
+    cli_json_number(app, "rows", (double)rows);
+    cli_json_number(app, "rows_dropped", (double)wn_rows_dropped(data));
+    cli_json_number(app, "features", (double)wn_features(data));
+    cli_json_number(app, "classes", (double)classes);
+    cli_json_number(app, classes ? "validation_accuracy" : "validation_rmse", score);
 }
 
 int main(int argc, char **argv)

@@ -83,10 +83,10 @@ static void learn(cli *app, wn_context *ctx, const simulation &sim, int steps)
            "on new shots it misses by %.2f m and %.3f s on average\n",
            1LL * steps * SHOTS, wn_device_name(ctx), crossed, static_cast<long long>(traffic.waits),
            50 * misses[0], 3 * misses[1]);
-    json_number(app, "range_error", 50 * misses[0]);
-    json_number(app, "time_error", 3 * misses[1]);
-    json_number(app, "host_bytes", crossed);
-    json_number(app, "waits", traffic.waits);
+    cli_json_number(app, "range_error", 50 * misses[0]);
+    cli_json_number(app, "time_error", 3 * misses[1]);
+    cli_json_number(app, "host_bytes", crossed);
+    cli_json_number(app, "waits", traffic.waits);
 }
 
 int main(int argc, char **argv)

@@ -64,7 +64,7 @@ int main(int argc, char **argv)
 
     t.ctx = cli_open(&t.app);
     find_gpu(&t);
-    json_begin_array(&t.app, "steps");
+    cli_json_begin_array(&t.app, "steps");
     for (int i = 0; i < (chosen.count ? chosen.count : COUNT(lessons)) && !stopped(&t); i++) {
         int lesson = chosen.count ? find_lesson(chosen.items[i]) : i;
         t.lesson = lessons[lesson].name;
@@ -72,6 +72,6 @@ int main(int argc, char **argv)
         lessons[lesson].run(&t);
         pose(&t, (problem){0}); /* frees the last one */
     }
-    json_end(&t.app);
+    cli_json_end(&t.app);
     return cli_close(&t.app, t.ctx);
 }

@@ -18,9 +18,10 @@ wn_context *cli_open(cli *app)
 {
 #ifdef WITH_MPI
     wn_context *ctx = wn_open_mpi(MPI_COMM_WORLD, &app->options);
-    json_number(app, "ranks", wn_rank_count(ctx));
-    json_string(app, "transport", wn_transport(ctx));
-    if (wn_rank(ctx) > 0 && freopen("/dev/null", "w", stdout))
+    cli_json_number(app, "ranks", wn_rank_count(ctx));
+    cli_json_string(app, "transport", wn_transport(ctx));
+    app->follows = wn_rank(ctx) > 0;
+    if (app->follows && freopen("/dev/null", "w", stdout))
         return ctx;
 #else
     wn_context *ctx = wn_open(&app->options);
@@ -126,21 +127,21 @@ static bool begin_member(cli *app, const char *key)
     return true;
 }
 
-void json_number(cli *app, const char *key, double value)
+void cli_json_number(cli *app, const char *key, double value)
 {
     if (begin_member(app, key))
         fprintf(app->members, isfinite(value) ? "%.15g" : "null", value);
 }
 
-void json_string(cli *app, const char *key, const char *value)
+void cli_json_string(cli *app, const char *key, const char *value)
 {
     if (!value)
-        json_number(app, key, NAN);
+        cli_json_number(app, key, NAN);
     else if (begin_member(app, key))
         write_string(app->members, value);
 }
 
-void json_bool(cli *app, const char *key, bool value)
+void cli_json_bool(cli *app, const char *key, bool value)
 {
     if (begin_member(app, key))
         fputs(value ? "true" : "false", app->members);
@@ -157,17 +158,17 @@ static void begin_nested(cli *app, const char *key, const char *brackets)
     }
 }
 
-void json_begin_object(cli *app, const char *key)
+void cli_json_begin_object(cli *app, const char *key)
 {
     begin_nested(app, key, "{}");
 }
 
-void json_begin_array(cli *app, const char *key)
+void cli_json_begin_array(cli *app, const char *key)
 {
     begin_nested(app, key, "[]");
 }
 
-void json_end(cli *app)
+void cli_json_end(cli *app)
 {
     if (app->depth)
         fputc(app->closers[--app->depth], app->members);
@@ -177,9 +178,9 @@ void json_end(cli *app)
 int cli_close(cli *app, wn_context *ctx)
 {
     if (ctx) {
-        json_string(app, "device", wn_device(ctx));
+        cli_json_string(app, "device", wn_device(ctx));
         if (interrupted)
-            json_bool(app, "interrupted", true);
+            cli_json_bool(app, "interrupted", true);
         if (wn_wait(ctx) && !app->status) /* the context's handler has printed it */
             snprintf(app->error, sizeof app->error, "%s", wn_error_message(ctx));
         if (wn_close(ctx) && !app->status)

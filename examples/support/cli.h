@@ -8,7 +8,7 @@
  *         return app.status;
  *     wn_context *ctx = cli_open(&app);
  *     ...
- *     json_number(&app, "loss", loss);
+ *     cli_json_number(&app, "loss", loss);
  *     return cli_close(&app, ctx);
  */
 #ifndef EXAMPLES_CLI_H
@@ -66,6 +66,7 @@ typedef struct {
     const char *program;
     wn_open_options options; /* the device, the seed and the precision */
     bool json;
+    bool follows; /* under MPI, on every rank but the one that prints and writes files */
     int status;
     char error[1024];
     FILE *members; /* of the JSON object so far */
@@ -92,15 +93,16 @@ bool cli_interrupted(void);
 
 /* ---- Members of the JSON line. Inside an array, `key` is NULL. ---- */
 
-#define json_string                                                                                \
-    cli_json_string /* under its plain name, it would replace Jansson's at link time */
+void cli_json_number(cli *app, const char *key, double value);      /* null unless it is finite */
+void cli_json_string(cli *app, const char *key, const char *value); /* null for NULL */
+void cli_json_bool(cli *app, const char *key, bool value);
+void cli_json_begin_object(cli *app, const char *key);
+void cli_json_begin_array(cli *app, const char *key);
+void cli_json_end(cli *app);
 
-void json_number(cli *app, const char *key, double value);      /* null unless it is finite */
-void json_string(cli *app, const char *key, const char *value); /* null for NULL */
-void json_bool(cli *app, const char *key, bool value);
-void json_begin_object(cli *app, const char *key);
-void json_begin_array(cli *app, const char *key);
-void json_end(cli *app);
+/* For bench/training/train.c alone. */
+#define json_number cli_json_number
+#define json_string cli_json_string
 
 #ifdef __cplusplus
 }

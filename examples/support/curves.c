@@ -102,7 +102,7 @@ static void draw_series(FILE *svg, const panel *p, int series, const char *name)
 
 void draw_curves(cli *app, const char *path, wn_history run, const char *held_out)
 {
-    if (!path || app->status)
+    if (!path || app->status || app->follows)
         return;
     if (!run.count) {
         cli_fail(app, CLI_FAILURE, "cannot draw %s: no epoch was run", path);

@@ -106,7 +106,7 @@ static sheet draw_sheet(const mistakes *m)
 
 void draw_mistakes(cli *app, const char *path, const wn_model *net, const wn_dataset *data)
 {
-    if (!path || app->status)
+    if (!path || app->status || app->follows)
         return;
     mistakes m = {0};
     sheet s = find_mistakes(&m, net, data) ? draw_sheet(&m) : (sheet){0};

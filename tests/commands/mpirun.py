@@ -34,6 +34,13 @@ class Ranks(Case):
         self.assertRegex(done.stderr, "wn_fit: rank 1: wn_read_mnist: .*elsewhere")
         self.assertFalse((self.folder / "net.safetensors").exists())
 
+    def test_only_the_first_rank_draws(self) -> None:
+        self.write_digits()
+        first = [*PROGRAM, "--plot", "0.svg", "--mistakes", "0.png"]
+        second = [*PROGRAM, "--plot", "1.svg", "--mistakes", "1.png"]
+        self.call(MPIRUN, "-n", 1, *first, ":", "-n", 1, *second)
+        self.assertEqual(sorted(p.name for p in self.folder.glob("*.*")), ["0.png", "0.svg"])
+
     def test_the_manuals_program_runs(self) -> None:
         self.call("cmake", "--build", BUILD, "--target", "doc_mpi_1")
         self.write_digits()

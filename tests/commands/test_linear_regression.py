@@ -19,7 +19,9 @@ class LinearRegression(Case):
         self.assertNotEqual(report, self.report(PROGRAM, "--seed", 5))
 
     def fit(self, name: str, *flags: object) -> dict[str, Any]:
-        return self.report(PROGRAM, self.public_data(f"tables/{name}"), *flags)
+        report = self.report(PROGRAM, self.public_data(f"tables/{name}"), *flags)
+        self.assertEqual(report["unsettled"], 0)
+        return report
 
     def assert_digits(self, found: float, certified: float, digits: int) -> None:
         self.assertAlmostEqual(found / certified, 1, delta=0.5 * 10**-digits)
@@ -61,7 +63,9 @@ class LinearRegression(Case):
             y = 0.5 * time + 3 * (kind == "q") + 2 * x
             lines.append(f"{1700000000 + time},{kind},7,{x},{x},{y}")
         (self.folder / "t.csv").write_text("\n".join(lines))
-        found = self.report(PROGRAM, "t.csv")["coefficients"]
+        report = self.report(PROGRAM, "t.csv")
+        found = report["coefficients"]
+        self.assertEqual(report["unsettled"], 2)  # x and its copy
         truth = {"time": 0.5, 'a "b"=p': 0, 'a "b"=q': 3, "constant": 0, "x": 1, "copy": 1}
         self.assertEqual(found.keys(), truth.keys())
         for name, value in truth.items():
@@ -73,6 +77,22 @@ class LinearRegression(Case):
         found = self.report(PROGRAM, "t.csv")["coefficients"]
         for name, value in {"x": 40, "square": -3, "cube": 1}.items():
             self.assert_digits(found[name], value, 3)
+
+    def test_coefficients_are_right_or_marked(self) -> None:
+        noise = random.Random(1)
+        for apart in 1e-2, 1e-4, 1e-6, 1e-8:
+            lines = ["a,b,c,y"]
+            for _ in range(30):
+                a, c = noise.random(), noise.random()
+                b = a + apart * noise.random()
+                lines.append(f"{a},{b},{c},{a + 3 * b + c}")
+            (self.folder / "t.csv").write_text("\n".join(lines))
+            done = self.call(PROGRAM, "t.csv")
+            rows = [line.split() for line in done.stdout.splitlines()[2:]]
+            for (value, name, *mark), truth in zip(rows, (1, 3, 1), strict=True):
+                self.assertTrue(mark or abs(float(value) / truth - 1) < 0.01, done.stdout)
+                self.assertFalse(mark and (name == "c" or apart == 1e-2), done.stdout)
+            self.assertEqual("warning" in done.stderr, "unsettled" in done.stdout)
 
     def test_messages_name_flags(self) -> None:
         (self.folder / "t.csv").write_text("x;y;z\n1,500;1;2\n2,500;2;5\n4,500;4;1\n")

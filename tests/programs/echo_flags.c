@@ -21,21 +21,21 @@ int main(int argc, char **argv)
     cli app;
     if (!cli_parse(&app, argc, argv, "Echoes its flags.", flags, COUNT(flags)))
         return app.status;
-    json_number(&app, "count", count);
-    json_number(&app, "inverse_rate", 1 / rate);
-    json_bool(&app, "loud", loud);
-    json_string(&app, "name", name);
-    json_number(&app, "colour", colour);
-    json_number(&app, "seed", (double)app.options.seed);
-    json_begin_object(&app, "lists");
-    json_begin_array(&app, "widths");
+    cli_json_number(&app, "count", count);
+    cli_json_number(&app, "inverse_rate", 1 / rate);
+    cli_json_bool(&app, "loud", loud);
+    cli_json_string(&app, "name", name);
+    cli_json_number(&app, "colour", colour);
+    cli_json_number(&app, "seed", (double)app.options.seed);
+    cli_json_begin_object(&app, "lists");
+    cli_json_begin_array(&app, "widths");
     for (int i = 0; i < widths.rank; i++)
-        json_number(&app, NULL, (double)widths.dims[i]);
-    json_end(&app);
-    json_begin_array(&app, "files");
+        cli_json_number(&app, NULL, (double)widths.dims[i]);
+    cli_json_end(&app);
+    cli_json_begin_array(&app, "files");
     for (int i = 0; i < files.count; i++)
-        json_string(&app, NULL, files.items[i]);
-    json_end(&app);
-    json_end(&app);
+        cli_json_string(&app, NULL, files.items[i]);
+    cli_json_end(&app);
+    cli_json_end(&app);
     return cli_close(&app, cli_open(&app));
 }

@@ -59,10 +59,10 @@ void table(tour *t, const char *title, ...)
 
 static void begin_json_row(tour *t, const char *name)
 {
-    json_begin_object(&t->app, NULL);
-    json_string(&t->app, "lesson", t->lesson);
-    json_string(&t->app, "table", t->title);
-    json_string(&t->app, "step", name);
+    cli_json_begin_object(&t->app, NULL);
+    cli_json_string(&t->app, "lesson", t->lesson);
+    cli_json_string(&t->app, "table", t->title);
+    cli_json_string(&t->app, "step", name);
 }
 
 void print_not_run(tour *t, const char *name, const char *why)
@@ -71,8 +71,8 @@ void print_not_run(tour *t, const char *name, const char *why)
         return;
     printf("  %-33s not run: %s\n", name, why);
     begin_json_row(t, name);
-    json_string(&t->app, "not_run", why);
-    json_end(&t->app);
+    cli_json_string(&t->app, "not_run", why);
+    cli_json_end(&t->app);
 }
 
 bool have_gpu_for(tour *t, const char *name)
@@ -87,9 +87,9 @@ void note_row(tour *t, const char *name, result r)
     if (stopped(t))
         return;
     begin_json_row(t, name);
-    json_number(&t->app, "seconds", r.seconds);
-    json_number(&t->app, "error", r.error);
-    json_end(&t->app);
+    cli_json_number(&t->app, "seconds", r.seconds);
+    cli_json_number(&t->app, "error", r.error);
+    cli_json_end(&t->app);
     if (!r.right)
         cli_fail(&t->app, CLI_FAILURE,
                  "%s: the result of \"%s\" is wrong, with a relative error of %g", t->lesson, name,
