@@ -1,4 +1,8 @@
-/* warpnet: trains small neural networks from C, on the GPU or the CPU. */
+/* warpnet: trains small neural networks from C, on the GPU or the CPU.
+ *
+ * These headers are the reference. Three rules hold in all of them, and docs/api.md has the rest:
+ * an error sticks to its context, a scope owns each object, and an option that is zero, like a NULL
+ * pointer to options, stands for the default. */
 #ifndef WARPNET_H
 #define WARPNET_H
 

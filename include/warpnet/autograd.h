@@ -14,6 +14,7 @@ wn_status wn_backward(wn_tensor *loss);
 /* A view of the gradient that a trainable tensor has collected. wn_step and wn_zero_grad clear it,
  * so take a wn_copy to keep it. */
 wn_tensor *wn_grad(const wn_tensor *t);
+/* Clears gradients without applying them. */
 wn_status wn_zero_grad(wn_tensors tensors);
 /* A frozen tensor collects no gradient, and optimizers leave it as it is. This clears its gradient.
  * A recording keeps the choice that stood when it was made. */

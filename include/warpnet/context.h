@@ -37,14 +37,15 @@ typedef struct {
     void *stream;
 } wn_open_options;
 
-/* Returns a context even when it fails; the error is then on it. `options` may be NULL. */
+/* Returns a context even when it fails; the error is then on it. */
 wn_context *wn_open(const wn_open_options *options);
-/* Waits for the device and frees everything. Returns 1 if an error stands, else 0. */
+/* Waits for the device and frees everything; no handle may be used again. Returns 1 if an error
+ * stands, else 0. */
 int wn_close(wn_context *ctx);
 /* Waits until all queued work is done, and picks up any error that a kernel reported. */
 wn_status wn_wait(wn_context *ctx);
 
-const char *wn_device(const wn_context *ctx);      /* "cpu" or "cuda:N" */
+const char *wn_device(const wn_context *ctx);      /* "cpu", "cuda:N", or "none" */
 const char *wn_device_name(const wn_context *ctx); /* such as "NVIDIA H200" */
 const char *wn_device_note(const wn_context *ctx); /* why "auto" fell back to the CPU, or "" */
 

@@ -50,10 +50,10 @@ typedef enum {
     WN_SILU
 } wn_activation;
 
+/* This is how to take a tanh or a sigmoid, too. */
 wn_tensor *wn_activate(const wn_tensor *x, wn_activation activation);
 
-/* A copy in another type. Conversion to an integer drops the fraction and saturates; NaN gives 0.
- */
+/* A copy in another type. To an integer, it drops the fraction and saturates; NaN gives 0. */
 wn_tensor *wn_cast(const wn_tensor *x, wn_dtype dtype);
 /* A copy in new memory, of any type. Gradients flow through it. */
 wn_tensor *wn_copy(const wn_tensor *x);

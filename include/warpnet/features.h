@@ -17,6 +17,7 @@ typedef struct {
 /* `of` is a data set or a model. Pixels have no names. */
 wn_feature wn_input_feature(const void *of, int64_t index);
 wn_feature wn_output_feature(const void *of, int64_t index);
+/* Whether it was read from images or trained on them, as wn_predict_images requires. */
 bool wn_takes_images(const void *of);
 
 WN_END_API

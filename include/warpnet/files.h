@@ -26,8 +26,8 @@ wn_dataset *wn_read_arrays(wn_context *ctx, const char *inputs, const char *targ
 /* `name` picks an array of a safetensors file, and is NULL for a file of one array. Floats become
  * float32, uint8 and bool become uint8, and other whole numbers become int32. */
 wn_tensor *wn_read_tensor(wn_context *ctx, const char *path, const char *name);
+/* These keep the type and the shape. `names` has one entry a tensor. */
 wn_status wn_write_npy(const wn_tensor *t, const char *path);
-/* `names` has one entry a tensor. */
 wn_status wn_write_safetensors(wn_tensors tensors, const char *const *names, const char *path);
 
 /* ---- Models ---- */
@@ -47,7 +47,7 @@ typedef struct {
 } wn_export_options;
 
 /* Writes one C99 header whose PREFIX_predict computes the model, from raw values to class
- * probabilities or targets, with const weights and no allocation. `options` may be NULL. */
+ * probabilities or targets, with const weights and no allocation. */
 wn_status wn_export_c(const wn_model *model, const char *path, const wn_export_options *options);
 
 WN_END_API

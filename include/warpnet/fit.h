@@ -18,7 +18,7 @@ typedef struct {
     wn_loss_options loss;
 } wn_evaluate_options;
 
-/* `options` may be NULL. */
+/* The loss and accuracy over all rows, with no dropout and no tape. */
 wn_metrics wn_evaluate(const wn_model *model, const wn_dataset *data,
                        const wn_evaluate_options *options);
 

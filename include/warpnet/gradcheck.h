@@ -26,7 +26,7 @@ typedef struct {
  *
  * The function is called many times, each in a scope of its own and with the same random numbers.
  * The listed tensors keep their values and gradients; other trainable tensors that the function
- * uses collect gradients. `options` may be NULL. */
+ * uses collect gradients. */
 wn_gradcheck_result wn_gradcheck(wn_tensor *(*function)(void *user), void *user, wn_tensors tensors,
                                  const wn_gradcheck_options *options);
 

@@ -17,7 +17,7 @@ typedef struct {
 } wn_image_options;
 
 /* Reads a folder that holds a folder a class. Classes are numbered in the order of their names, and
- * the inputs are uint8, [images, height, width, channels]. `options` may be NULL. */
+ * the inputs are uint8, [images, height, width, channels]. */
 wn_dataset *wn_read_images(wn_context *ctx, const char *folder, const wn_image_options *options);
 
 typedef struct {
@@ -25,7 +25,7 @@ typedef struct {
 } wn_predict_images_options;
 
 /* Each class's probability, [count, classes], by a model that was trained on images or on
- * wn_read_mnist. `options` may be NULL. */
+ * wn_read_mnist. */
 wn_tensor *wn_predict_images(const wn_model *model, const char *const *paths, int64_t count,
                              const wn_predict_images_options *options);
 

@@ -36,7 +36,7 @@ typedef struct {
     void *user;
 } wn_loss_options;
 
-/* Any of the above, with its options. `options` may be NULL. */
+/* Any of the above, with its options. */
 wn_tensor *wn_loss(const wn_tensor *outputs, const wn_tensor *targets,
                    const wn_loss_options *options);
 

@@ -13,6 +13,7 @@ wn_model *wn_mlp(wn_context *ctx, wn_shape widths, wn_activation activation);
 wn_model *wn_sequential(wn_context *ctx, int64_t inputs);
 /* A weight [outputs, inputs] and a bias [outputs], uniform within 1 / sqrt(inputs). */
 wn_status wn_append_dense(wn_model *model, int64_t outputs);
+/* A layer of its own, with no parameters. */
 wn_status wn_append_activation(wn_model *model, wn_activation activation);
 /* wn_dropout while training; nothing otherwise. */
 wn_status wn_append_dropout(wn_model *model, float rate);
@@ -29,6 +30,9 @@ wn_status wn_print_model(const wn_model *model);
 
 /* A model with the same layers and its own copy of the parameters. */
 wn_model *wn_copy_model(const wn_model *model);
+/* The same of layers start to stop - 1, such as an encoder, or a body to append a new head to. Only
+ * a copy of all layers keeps the preprocessing and the class names. */
+wn_model *wn_copy_layers(const wn_model *model, int start, int stop);
 /* Overwrites the parameters of `to` with those of a model of the same shape. */
 wn_status wn_assign_model(wn_model *to, const wn_model *from);
 

@@ -1,4 +1,5 @@
-/* Optimizers, by PyTorch's formulas. One holds its parameters, which must be trainable. */
+/* Optimizers, by PyTorch's formulas. One holds its parameters, which must be trainable. It copies
+ * their list, which may join those of several models. */
 #ifndef WARPNET_OPTIMIZER_H
 #define WARPNET_OPTIMIZER_H
 

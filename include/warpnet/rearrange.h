@@ -15,6 +15,7 @@ wn_tensor *wn_slice(const wn_tensor *x, int axis, int64_t start, int64_t stop);
 wn_tensor *wn_transpose(const wn_tensor *x, int axis_a, int axis_b);
 /* A copy broadcast to a shape. */
 wn_tensor *wn_expand(const wn_tensor *x, wn_shape shape);
+/* Joins tensors of one type, whose shapes differ only along the axis. */
 wn_tensor *wn_concat(wn_tensors parts, int axis);
 
 /* Row i of the result is row rows[i] of x. */

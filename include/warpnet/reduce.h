@@ -9,7 +9,7 @@
 
 WN_BEGIN_API
 
-/* The result lacks the reduced axis. */
+/* The result lacks the reduced axis; wn_reshape puts it back without a copy. */
 wn_tensor *wn_sum(const wn_tensor *x, int axis);
 wn_tensor *wn_mean(const wn_tensor *x, int axis);
 /* Divides by the count less `correction`: 0 for a population, 1 for a sample. */
@@ -19,6 +19,7 @@ wn_tensor *wn_max(const wn_tensor *x, int axis);
 wn_tensor *wn_min(const wn_tensor *x, int axis);
 wn_tensor *wn_argmax(const wn_tensor *x, int axis); /* int32 */
 
+/* These keep x's shape, and are stable on large values. */
 wn_tensor *wn_softmax(const wn_tensor *x, int axis);
 wn_tensor *wn_log_softmax(const wn_tensor *x, int axis);
 
@@ -27,7 +28,7 @@ typedef struct {
     bool reverse;   /* sum from the end */
 } wn_cumsum_options;
 
-/* Running sums, in x's shape. `options` may be NULL. */
+/* Running sums, in x's shape. */
 wn_tensor *wn_cumsum(const wn_tensor *x, int axis, const wn_cumsum_options *options);
 /* int32: the flat indices of the elements, of any type, that are not zero, in order. It waits for
  * the device to learn their number, so it cannot be recorded. */

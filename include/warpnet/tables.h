@@ -39,7 +39,7 @@ typedef struct {
 
 /* Reads a table, gzipped or not. Numbers and dates are standardised by the training rows, numeric
  * targets too, and text is one-hot coded. Rows with a missing value are dropped, and a column of
- * identifiers is left out, each with a note. `options` may be NULL. docs/data.md has the rules. */
+ * identifiers is left out, each with a note. docs/data.md has the rules. */
 wn_dataset *wn_read_table(wn_context *ctx, const char *path, const wn_table_options *options);
 /* How many of the file's rows are in neither the data set nor its validation rows. */
 int64_t wn_rows_dropped(const wn_dataset *data);

@@ -16,7 +16,8 @@ typedef struct {
     int64_t dims[WN_MAX_DIMS];
 } wn_shape;
 
-/* WN_TENSORS(a, b), or at run time: (wn_tensors){count, array}. It does not own the array. */
+/* WN_TENSORS(a, b), which takes const handles too, or at run time: (wn_tensors){count, array}. It
+ * does not own the array. */
 typedef struct {
     int count;
     wn_tensor *const *items;
@@ -29,9 +30,9 @@ wn_shape wn_shape_list(Sizes... sizes)
     return wn_shape{sizeof...(sizes), {static_cast<int64_t>(sizes)...}};
 }
 template <int Count>
-wn_tensors wn_tensor_list(wn_tensor *const (&items)[Count])
+wn_tensors wn_tensor_list(const wn_tensor *const (&items)[Count])
 {
-    return wn_tensors{Count, items};
+    return wn_tensors{Count, const_cast<wn_tensor *const *>(items)};
 }
 #define WN_SHAPE(...) wn_shape_list(__VA_ARGS__)
 #define WN_SCALAR wn_shape_list()
@@ -41,8 +42,8 @@ wn_tensors wn_tensor_list(wn_tensor *const (&items)[Count])
     ((wn_shape){(int)(sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)), {__VA_ARGS__}})
 #define WN_SCALAR ((wn_shape){0, {0}})
 #define WN_TENSORS(...)                                                                            \
-    ((wn_tensors){(int)(sizeof((wn_tensor *[]){__VA_ARGS__}) / sizeof(wn_tensor *)),               \
-                  (wn_tensor *[]){__VA_ARGS__}})
+    ((wn_tensors){(int)(sizeof((const wn_tensor *[]){__VA_ARGS__}) / sizeof(wn_tensor *)),         \
+                  (void *)(const wn_tensor *[]){__VA_ARGS__}})
 #endif
 
 WN_BEGIN_API

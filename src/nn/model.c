@@ -179,25 +179,52 @@ wn_status wn_set_training(wn_model *model, bool training)
     return WN_OK;
 }
 
-wn_model *wn_copy_model(const wn_model *model)
+static wn_model *copy_layers(const wn_model *model, int start, int stop)
 {
-    wn_context *ctx = wni_enter(__func__, model, &wni_model_kind);
-    if (!ctx)
-        return NULL;
+    wn_context *ctx = model->object.ctx;
+    int64_t inputs = model->inputs;
+    int skipped = 0; /* parameters */
+    for (int i = 0; i < start; i++) {
+        const wni_layer *layer = &model->layers[i];
+        inputs = layer->weight ? layer->weight->shape.dims[0] : inputs;
+        skipped += (layer->weight != NULL) + (layer->bias != NULL);
+    }
     wni_begin(ctx);
-    wn_model *copy = wn_sequential(ctx, model->inputs);
+    wn_model *copy = wn_sequential(ctx, inputs);
     wn_set_training(copy, model->training);
-    if (copy)
+    if (copy && stop - start == model->layer_count)
         wni_preprocessing_share(&copy->preprocessing, model->preprocessing);
-    for (int i = 0; copy && i < model->layer_count; i++) {
+    for (int i = start; copy && i < stop; i++) {
         wni_layer layer = model->layers[i];
         layer.weight = wn_copy(wn_detach(layer.weight));
         layer.bias = wn_copy(wn_detach(layer.bias));
         wni_append(copy, layer);
     }
     for (int i = 0; copy && i < copy->parameter_count; i++)
-        copy->parameters[i]->node->frozen = model->parameters[i]->node->frozen;
+        copy->parameters[i]->node->frozen = model->parameters[skipped + i]->node->frozen;
     return wni_end(ctx, copy);
+}
+
+wn_model *wn_copy_model(const wn_model *model)
+{
+    if (!wni_enter(__func__, model, &wni_model_kind))
+        return NULL;
+    return copy_layers(model, 0, model->layer_count);
+}
+
+wn_model *wn_copy_layers(const wn_model *model, int start, int stop)
+{
+    wn_context *ctx = wni_enter(__func__, model, &wni_model_kind);
+    if (!ctx)
+        return NULL;
+    if (start < 0 || start >= stop || stop > model->layer_count) {
+        wni_fail(
+            ctx, WN_ERROR_ARGUMENT,
+            "start is %d and stop is %d; they need 0 <= start < stop <= %d, the model's layers",
+            start, stop, model->layer_count);
+        return NULL;
+    }
+    return copy_layers(model, start, stop);
 }
 
 wn_status wn_assign_model(wn_model *to, const wn_model *from)

@@ -1,5 +1,6 @@
 /* Dropout, layer normalisation, and a model's view of its layers. */
 #include <math.h>
+#include <string.h>
 
 #include "support/disk.h"
 
@@ -68,6 +69,26 @@ TEST(a_copy_and_a_saved_file_predict_as_the_model_does)
     assert_true(relative_error(wn_predict(net, x), y) > 0.1);
     assert_near(relative_error(wn_predict(copy, x), y), 0, 0);
     assert_near(relative_error(wn_predict(wn_load(ctx, scratch_path("net")), x), y), 0, 0);
+}
+
+TEST(a_model_cut_at_any_layer_gives_two_that_compute_it)
+{
+    wn_model *net = assorted();
+    wn_tensor *x = wn_uniform(ctx, WN_SHAPE(3, 784), 0, 1), *y = wn_predict(net, x);
+    for (int cut = 1; cut < 5; cut++) {
+        wn_tensor *middle = wn_predict(wn_copy_layers(net, 0, cut), x);
+        assert_near(relative_error(wn_predict(wn_copy_layers(net, cut, 5), middle), y), 0, 1e-6);
+    }
+    wn_set_frozen(wn_layer_parameters(net, 1), true);
+    capture_stdout();
+    wn_print_model(wn_copy_layers(net, 1, 5));
+    assert_non_null(strstr(captured_stdout(), "394 parameters, 64 of them frozen"));
+
+    const int wrong[][2] = {{-1, 2}, {2, 2}, {3, 2}, {0, 6}};
+    for (int i = 0; i < 4; i++) {
+        assert_null(wn_copy_layers(net, wrong[i][0], wrong[i][1]));
+        assert_error(WN_ERROR_ARGUMENT, "start < stop <= 5");
+    }
 }
 
 TEST(a_summary_shows_each_layer)
