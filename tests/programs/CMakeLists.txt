@@ -1,10 +1,29 @@
-# Whole programs, which see the public headers only. The tests in ../commands run them.
+# Whole programs, which see the public headers only. Those that include check.h are tests of their
+# own, and the tests in ../commands run the others.
 file(GLOB programs CONFIGURE_DEPENDS *.c)
+include(CheckLanguage)
+check_language(CXX)
+if(CMAKE_CXX_COMPILER)
+  set(CMAKE_CXX_STANDARD 11)
+  set(CMAKE_CXX_EXTENSIONS OFF)
+  enable_language(CXX)
+  set(cxx_flags -Wall -Wextra -Wpedantic $<$<BOOL:${WARPNET_WERROR}>:-Werror>)
+  set_source_files_properties(cpp_caller.cpp PROPERTIES COMPILE_OPTIONS "${cxx_flags}")
+  list(APPEND programs cpp_caller.cpp)
+endif()
+
 foreach(program ${programs})
   get_filename_component(name ${program} NAME_WE)
   add_executable(${name} ${program})
   set_target_properties(${name} PROPERTIES LINKER_LANGUAGE C)
-  target_link_libraries(${name} PRIVATE example_support)
+  target_link_libraries(${name} PRIVATE example_support Threads::Threads)
+  file(STRINGS ${program} checks_itself REGEX "#include \"check.h\"")
+  if(checks_itself)
+    foreach(device cpu cuda)
+      add_test(NAME ${name}.${device} COMMAND ${name} ${device})
+      set_tests_properties(${name}.${device} PROPERTIES SKIP_RETURN_CODE 77)
+    endforeach()
+  endif()
 endforeach()
 
 # Only the parsers are compiled again with libFuzzer's counters, which would slow the other tests.
