@@ -20,9 +20,9 @@ class Docs(Case):
                 program = BUILD / "tests" / "docs" / f"doc_{page.stem}_{number}"
                 if not re.search(r"<warpnet.h>.*int main\(", code, re.DOTALL):
                     continue
+                if language == "cuda" and not shutil.which(program):  # a build without CUDA
+                    continue
                 with self.subTest(program.name):
-                    if language == "cuda" and not shutil.which(program):
-                        self.skipTest("this build has no CUDA")
                     printed = self.call(program).stdout
                     if output:
                         self.assertEqual(printed, output)
