@@ -38,7 +38,7 @@ int main(int argc, char **argv)
     int32_t dice[STEPS] = {0};
     wn_get_int32(wn_integers(ctx, WN_SHAPE(STEPS), 0, 4), dice, STEPS);
 
-    int64_t allocations = 0;
+    int64_t early_bytes = 0;
     for (int step = 0, cell = 0; step < STEPS; step++) {
         wn_scope_begin(ctx);
         wn_tensor *values = wn_predict(online, coded(wn_full(ctx, WN_SHAPE(1, 1), (float)cell)));
@@ -55,9 +55,9 @@ int main(int argc, char **argv)
             wn_assign_model(target, online);
         wn_scope_end(ctx);
         if (step == 100)
-            allocations = wn_stats_of(ctx).allocations;
+            early_bytes = wn_stats_of(ctx).bytes;
     }
-    expect("later allocations", (double)(wn_stats_of(ctx).allocations - allocations), 0, 0);
+    expect("growth of memory", (double)(wn_stats_of(ctx).bytes - early_bytes), 0, 0);
 
     float values[CELLS][2] = {{0}};
     wn_tensor *cells = wn_reshape(wn_arange(ctx, CELLS), WN_SHAPE(CELLS, 1));
