@@ -32,7 +32,7 @@ def time_warpnet(build: Path, mnist: Path, label: str, way: str) -> Result:
         "--precision": precision or "fp32",
         "--way": way,
     }
-    command = [str(build / "bench/training/bench_training")]
+    command = [str(build / "bench/training/bench_training"), "--json"]
     command += [str(word) for pair in flags.items() for word in pair]
     command += ["--predict"] if way == "own-step" else []
     return {"workload": label, "by": way, **json.loads(subprocess.check_output(command))}

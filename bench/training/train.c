@@ -124,6 +124,5 @@ int main(int argc, char **argv)
         json_number(&app, "us_per_prediction", time_prediction(ctx, net, false));
         json_number(&app, "us_per_recorded_prediction", time_prediction(ctx, net, true));
     }
-    app.json = true;
     return cli_close(&app, ctx);
 }

@@ -1,5 +1,4 @@
-/* What becomes of a tile's product on the way forward and on the way back. A thread takes a quad.
- */
+/* What becomes of a tile's product on the way forward and back. A thread takes a quad. */
 #ifndef WNI_LAYERS_CUH
 #define WNI_LAYERS_CUH
 
@@ -41,28 +40,28 @@ __device__ inline void activate(wn_activation activation, Quad x, Quad &y, Quad 
 }
 
 /* This and its like return false when the team must stop. */
-__device__ inline bool run_forward(Worker &me, const Job &job)
+__device__ __forceinline__ bool run_forward(Worker &me, const Job &job, const Early &early)
 {
-    Early<false> early(me, job);
-    bool flipped = uniform(job.from_inputs);
+    bool flipped = uniform(job.early.from_inputs);
     Spot own = transposed_if(flipped, spot_at(me.lane));
-    int count = uniform(job.out.count), columns_left = ready(job.columns_left - 2 * own.column);
+    int count = uniform(job.out.count),
+        columns_left = ready(job.forward.columns_left - 2 * own.column);
     unsigned word = ready(job.out.word + place_of(own) + me.copy);
     unsigned bias_word = job.other + place_of({own.column, 0});
-    Quad biases = multiply_tile<WNI_FORWARD>(me, job, early, count ? me.at(bias_word) : nullptr);
+    Quad biases = multiply_tile<WNI_FORWARD>(me, job, early, bias_word, [] {});
     Shares shares = {job.shares, job.share_words};
     float gain = job.gain;
     bool plain_relu = job.plain_relu;
-    const Quad *from = me.shared + me.partials + swizzled(me.thread());
-    if (me.meet_any(me.gave_up))
+    const Quad *from = me.shared + me.seat->partials + swizzled(me.thread());
+    if (me.meet_any(me.fault))
         return false;
 
     for (int i = 0; i < count; i++, from += TEAM) {
         if (i > 0) {
             word += job.out.stride;
             columns_left -= 2 * job.apart.column;
-            biases = flipped ? me.get(me.at(bias_word += job.other_stride)) : biases;
-            if (me.gave_up)
+            biases = flipped ? me.get(me.at(bias_word += job.forward.bias_stride)) : biases;
+            if (me.fault)
                 break;
         }
         Quad x = transposed_if(flipped, shares.sum(from)) * gain +
@@ -81,28 +80,26 @@ __device__ inline bool run_forward(Worker &me, const Job &job)
                                     job.spot + own + Spot{i * job.apart.row, i * job.apart.column});
         }
         me.publish(in_scratch(me.plan, word), y * mask);
-        me.publish(in_scratch(me.plan, word + job.to_slopes), slopes * mask);
+        me.publish(in_scratch(me.plan, word + job.forward.to_slopes), slopes * mask);
     }
     return true;
 }
 
-__device__ inline bool run_backward(Worker &me, const Job &job)
+__device__ __forceinline__ bool run_backward(Worker &me, const Job &job, const Early &early)
 {
-    Early<true> early(me, job);
     int count = uniform(job.out.count);
-    Quad slopes =
-        multiply_tile<WNI_BACKWARD>(me, job, early, count ? me.at(job.other + me.lane) : nullptr);
+    Quad slopes = multiply_tile<WNI_BACKWARD>(me, job, early, job.other + me.lane, [] {});
     Shares shares = {job.shares, job.share_words};
     Quad *to = me.at(job.out.word + me.lane);
-    const Quad *from = me.shared + me.partials + swizzled(me.thread());
-    if (me.meet_any(me.gave_up))
+    const Quad *from = me.shared + me.seat->partials + swizzled(me.thread());
+    if (me.meet_any(me.fault))
         return false;
 
     for (int i = 0; i < count; i++, from += TEAM) {
         if (i > 0) {
             to += job.out.stride;
             slopes = me.get(me.at(job.other + i * job.out.stride + me.lane));
-            if (me.gave_up)
+            if (me.fault)
                 break;
         }
         me.publish(to, shares.sum(from) * slopes);

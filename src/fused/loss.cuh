@@ -38,6 +38,13 @@ struct Scorer {
         report_to = in_scratch(plan, plan.scores + row);
         first_target = counts ? targets[min(first_column, plan.target_words - 1)] : 0;
         gain = in_scratch<wni_fused_step>(plan, plan.step_list)[me.t].loss_gain;
+        if (counts && me.t + 1 < plan.steps) /* the next step's */
+            prefetch(targets + static_cast<int>(plan.order.batch) * plan.target_words);
+    }
+
+    /* Apart from the above, so that its loads have time to arrive. */
+    __device__ void weigh_classes()
+    {
         first_share = ready(share(first_column));
         for (unsigned c = first_column; c < width; c += WNI_UNIT)
             survey.shares += share(c);
@@ -54,17 +61,23 @@ struct Scorer {
         return __uint_as_float(c == first_column ? first_target : targets[c]);
     }
 
+    /* Finds what the terms of a row of logits have in common. */
+    template <class Each>
+    __device__ void look(Each each)
+    {
+        if (!classes)
+            return;
+        each([&](unsigned, float output) { survey.top = fmaxf(survey.top, output); });
+        for (int apart = 1; apart < WNI_UNIT; apart *= 2)
+            survey.top = fmaxf(survey.top, __shfl_xor_sync(ALL_LANES, survey.top, apart));
+        each([&](unsigned, float output) { survey.sum += expf(output - survey.top); });
+        survey.sum = sum_of_lanes(survey.sum, WNI_UNIT);
+    }
+
     /* Passes each column's delta to put(). */
     template <class Each, class Put>
     __device__ void score(Each each, Put put)
     {
-        if (classes) {
-            each([&](unsigned, float output) { survey.top = fmaxf(survey.top, output); });
-            for (int apart = 1; apart < WNI_UNIT; apart *= 2)
-                survey.top = fmaxf(survey.top, __shfl_xor_sync(ALL_LANES, survey.top, apart));
-            each([&](unsigned, float output) { survey.sum += expf(output - survey.top); });
-            survey.sum = sum_of_lanes(survey.sum, WNI_UNIT);
-        }
         each([&](unsigned c, float output) {
             wni_term term = {};
             if (classes)
@@ -80,13 +93,14 @@ struct Scorer {
     /* The team's barrier after scoring. */
     __device__ bool all_finite(Worker &me) const
     {
-        me.diverged = me.meet_any(!isfinite(loss));
-        return !me.diverged;
+        if (me.meet_any(!isfinite(loss)))
+            me.fault = WNI_FAULT_LOSS;
+        return !me.fault;
     }
 
-    /* Stores the row's loss, its weight, and how much of it was right. */
+    /* How much of the row is right. */
     template <class Each>
-    __device__ void report(Each each) const
+    __device__ float judge(Each each) const
     {
         unsigned best = width;
         float right = 0;
@@ -94,105 +108,111 @@ struct Scorer {
             best = output == survey.top ? min(best, c) : best;
             right += !classes && counts && c < width && wni_number_is_right(output, target(c));
         });
+        if (!classes)
+            return sum_of_lanes(right, WNI_UNIT);
         for (int apart = 1; apart < WNI_UNIT; apart *= 2)
             best = min(best, __shfl_xor_sync(ALL_LANES, best, apart));
-        Quad sums = {sum_of_lanes(loss, WNI_UNIT), 1.0f * width, sum_of_lanes(right, WNI_UNIT), 0};
-        if (classes)
-            sums = {sums.x, wni_class_weight(&rule, first_target), 1.0f * (best == first_target),
-                    0};
+        return best == first_target;
+    }
+
+    __device__ void report(float right) const
+    {
+        float weight = classes ? wni_class_weight(&rule, first_target) : width;
+        Quad sums = {sum_of_lanes(loss, WNI_UNIT), weight, right, 0};
         if (counts && first_column == 0)
             *report_to = sums;
     }
 };
 
-__device__ inline bool run_loss(Worker &me, const Job &job)
+__device__ __forceinline__ bool run_loss(Worker &me, const Job &job, const Early &early)
 {
     const wni_fused_layer &layer = me.plan.layers[job.layer];
-    Early<false> early(me, job);
     Scorer scorer(me, job);
     early.await(me);
-    if (me.meet_any(me.gave_up))
+    scorer.weigh_classes();
+    if (me.meet_any(me.fault))
         return false;
     unsigned units = wni_units(scorer.width), row = me.thread() / WNI_UNIT;
-    Quad *outputs = me.shared + me.early, *deltas = outputs + units * WNI_QUADS;
+    Quad *outputs = me.shared + me.seat->early, *deltas = outputs;
     auto each = [&](auto visit) {
-        for (unsigned c = scorer.first_column; c < units * WNI_UNIT; c += WNI_UNIT) {
-            float output = (&outputs->x)[float_at(row, c)];
-            visit(c, c >= scorer.width ? -INFINITY : row & c & 1 ? untagged(output) : output);
-        }
+        for (unsigned c = scorer.first_column; c < units * WNI_UNIT; c += WNI_UNIT)
+            visit(c, c < scorer.width ? (&outputs->x)[float_at(row, c)] : -INFINITY);
     };
+    scorer.look(each);
+    float right = scorer.judge(each);
     scorer.score(each, [&](unsigned c, float delta) { (&deltas->x)[float_at(row, c)] = delta; });
     if (!scorer.all_finite(me))
         return false;
     bool plain = uniform(layer.activation == WN_IDENTITY && layer.dropout == 0);
-    for (unsigned unit = me.warp / 2; unit < units; unit += TEAM / WNI_QUADS) {
+    for (unsigned unit = uniform(me.seat->warp) / 2; unit < units; unit += TEAM / WNI_QUADS) {
         unsigned place = me.thread() % WNI_QUADS, unit_row = job.spot.row / SIDE;
         Quad slopes = plain ? Quad{1, 1, 1, 1}
                             : me.get(me.at(unit_word(layer.slopes, unit_row, unit) + place));
-        if (!me.gave_up)
+        if (!me.fault)
             me.publish(me.at(unit_word(layer.deltas, unit_row, unit) + place),
                        deltas[unit * WNI_QUADS + place] * slopes);
     }
-    scorer.report(each);
-    return !me.meet_any(me.gave_up);
+    scorer.report(right);
+    return !me.meet_any(me.fault);
 }
 
 /* The last layer, the loss and the way back through that layer, with no exchange in between. Teams
- * that share 16 rows all work out their loss, and each warp then takes 8 columns of the way back.
- */
-__device__ inline bool run_head(Worker &me, const Job &job)
+ * that share 16 rows all work out their loss, and then a warp takes 8 columns of the way back. */
+__device__ __forceinline__ bool run_head(Worker &me, const Job &job, const Early &early)
 {
     constexpr unsigned SHARE = WNI_QUADS + SIDE;
-    Early<false> early(me, job);
     Scorer scorer(me, job);
     unsigned column = scorer.first_column, at = float_at(me.thread() / WNI_UNIT, column);
-    Quad biases = me.get(me.at(job.other_stride + place_of({column / 2, 0})));
-    float output = ready(column >= scorer.width ? -INFINITY : column % 2 ? biases.z : biases.x);
-    float *numbers = &me.shared->x;
-    unsigned deltas = me.partials + WNI_TEAM_WARPS * SHARE;
-    unsigned from = ready(4 * (me.partials + swizzled(at / 4)) + at % 4),
+    const Quad *biases_from = me.at(job.head.biases + place_of({column / 2, 0}));
+    Quad biases = load_whole(biases_from);
+    float *numbers = &me.shared->x, output;
+    unsigned deltas = me.seat->partials + WNI_TEAM_WARPS * SHARE;
+    unsigned from = ready(4 * (me.seat->partials + swizzled(at / 4)) + at % 4),
              to = ready(4 * deltas + at);
     bool inside = uniform(job.out.count);
     unsigned word = ready(job.out.word + me.lane + me.copy);
-    Late<false> late(me, job, inside ? me.at(job.other + me.lane) : nullptr);
-    early.await(me);
-    late.ask();
-    me.meet();
-
-    auto weight = [&](unsigned row) { /* of this lane's column, for the way back */
-                                      unsigned at = float_at(row + me.lane % 4 * 2,
-                                                             2 * job.spot.column + me.lane / 4);
-                                      return inside ? untagged(numbers[4 * me.early + at]) : 0;
-    };
-    Split w = split({weight(0), weight(1), weight(8), weight(9)});
-    multiply<WNI_HEAD, 1, false>(me, job, late);
-    if (me.meet_any(me.gave_up))
+    Split w;
+    Quad slopes = multiply_tile<WNI_HEAD>(me, job, early, job.other + me.lane, [&] {
+        unsigned own_column = 2 * job.spot.column + me.lane / 4; /* on the way back */
+        auto weight = [&](unsigned row) {
+            return inside
+                       ? numbers[4 * me.seat->early + float_at(row + me.lane % 4 * 2, own_column)]
+                       : 0;
+        };
+        w = split({weight(0), weight(1), weight(8), weight(9)});
+        scorer.weigh_classes();
+        if (me.any_stale(me.mismatch(biases.w)))
+            biases = me.get(biases_from);
+        output = ready(column >= scorer.width ? -INFINITY : column % 2 ? biases.z : biases.x);
+    });
+    if (me.meet_any(me.fault))
         return false;
     auto two = [&](int i) {
         return numbers[from + 4 * SHARE * i] + numbers[from + 4 * SHARE * (i + 1)];
     };
     output += (two(0) + two(2)) + (two(4) + two(6));
     auto each = [&](auto visit) { visit(column, output); };
+    scorer.look(each);
     scorer.score(each, [&](unsigned, float delta) { numbers[to] = delta; });
     if (!scorer.all_finite(me))
         return false;
 
     Split left = split(me.shared[deltas + me.lane]),
           right = split(me.shared[deltas + WARP + me.lane]);
-    Quad sums[3] = {};
-    add_product(sums[0], left.low, w.high.x, w.high.y),
-        add_product(sums[0], right.low, w.high.z, w.high.w);
-    add_product(sums[1], left.high, w.low.x, w.low.y),
-        add_product(sums[1], right.high, w.low.z, w.low.w);
-    add_product(sums[2], left.high, w.high.x, w.high.y),
-        add_product(sums[2], right.high, w.high.z, w.high.w);
+    auto product = [&](Quad a_left, Quad a_right, Quad b) {
+        Quad sum = {};
+        add_product(sum, a_left, b.x, b.y);
+        add_product(sum, a_right, b.z, b.w);
+        return sum;
+    };
+    Quad back = product(left.low, right.low, w.high) + product(left.high, right.high, w.low) +
+                product(left.high, right.high, w.high);
     if (inside)
-        me.publish(in_scratch(me.plan, word),
-                   (sums[0] + sums[1] + sums[2]) * tagged(late.other, 0));
+        me.publish(in_scratch(me.plan, word), back * slopes);
     if (uniform(job.spot.column) < 4 * SIDE) { /* the first team of these rows */
         if (me.thread() < WNI_QUADS)
-            me.publish(me.at(job.to_slopes + me.thread()), me.shared[deltas + me.thread()]);
-        scorer.report(each);
+            me.publish(me.at(job.head.deltas + me.thread()), me.shared[deltas + me.thread()]);
+        scorer.report(scorer.judge(each));
     }
     return true;
 }

@@ -95,15 +95,14 @@ static double cycles_of(const wni_phase *p, int blocks)
     double multiply = (double)wni_ceil_div(p->depth, WNI_TEAM_WARPS / tall) * wide *
                       (p->early.pixels ? 100 : 150);
     double finish = 128 * wide + 200 * (double)wni_ceil_div((int64_t)tall * wide, 4);
-    double rounds = (double)wni_ceil_div(p->tiles, blocks);
-    return rounds * (600 + late + early / 2 + multiply + finish);
+    return (double)wni_ceil_div(p->tiles, blocks) * (600 + late + early / 2 + multiply + finish);
 }
 
-static void choose_tiles(wni_phase *p, int blocks)
+static void choose_tiles(wni_phase *p, int blocks, int most_log_wide)
 {
     cut(p, 0, 0);
     for (int log_tall = 0; 1 << log_tall <= WNI_TEAM_WARPS; log_tall++)
-        for (int log_wide = 0; log_wide <= 2; log_wide++) {
+        for (int log_wide = 0; log_wide <= most_log_wide; log_wide++) {
             wni_phase other = *p;
             cut(&other, log_tall, log_wide);
             if (early_words(&other) <= EARLY_WORDS &&
@@ -142,7 +141,7 @@ static wni_phase phase_of(const wni_fused_plan *plan, wni_phase_kind kind, int l
     if (wni_has_loss(kind))
         cut(&p, 0, 2);
     else
-        choose_tiles(&p, plan->blocks);
+        choose_tiles(&p, plan->blocks, plan->most_log_wide);
     return p;
 }
 
@@ -168,15 +167,19 @@ static void list_phases(wni_fused_plan *plan)
         add_phase(plan, head && l == last ? WNI_HEAD : WNI_FORWARD, l, l + 1);
     if (!head)
         add_phase(plan, WNI_LOSS, last, last);
-    int chain = (last + !head) % WNI_TEAMS, defer = head;
-    for (int l = last; l >= 0; l--) {
-        if (l > 0 && !(head && l == last))
-            add_phase(plan, WNI_BACKWARD, l, chain);
-        if (l <= last - defer)
-            add_phase(plan, WNI_UPDATE, l, l > 1 ? (!chain) : l);
+    /* A head on team 0 leaves the first step back to team 1, whose updates then run a step late.
+     * One of them moves to where team 0 waits for the next forward pass, as the head's own does. */
+    bool detour = head && last % 2 && last > 2;
+    for (int l = last - head; l >= 0; l--) {
+        if (l > 0)
+            add_phase(plan, WNI_BACKWARD, l, detour && l == last - 1);
+        if (l != 2 || !detour)
+            add_phase(plan, WNI_UPDATE, l, l > 0);
     }
-    for (int l = last - defer + 1; l <= last; l++)
-        add_phase(plan, WNI_UPDATE, l, l - (last - defer + 1));
+    if (detour)
+        add_phase(plan, WNI_UPDATE, 2, 0);
+    if (head)
+        add_phase(plan, WNI_UPDATE, last, 0);
 }
 
 /* The most tiles that one team has in a step. */
@@ -196,13 +199,13 @@ static uint32_t most_jobs(const wni_fused_plan *plan)
 }
 
 /* A team's shared memory holds its warps' partial products, one spare unit and the early operand.
- * What is left holds parameters, the first layer's first, since the next step waits for those. */
+ * What is left holds parameters, the lower layers' first, since the next step waits for those. */
 static void lay_out_shared_memory(wni_fused_plan *plan)
 {
     int64_t early = 0;
     for (int i = 0; i < plan->phase_count; i++) {
         const wni_phase *p = &plan->phases[i];
-        early = wni_max(early, early_words(p) * (p->kind == WNI_LOSS ? 2 : 1));
+        early = wni_max(early, early_words(p));
         plan->partial_words = (uint32_t)wni_max(
             plan->partial_words, p->share_words * (WNI_TEAM_WARPS >> p->log_tall) + WNI_QUADS);
     }
@@ -210,10 +213,12 @@ static void lay_out_shared_memory(wni_fused_plan *plan)
     plan->jobs = WNI_TEAMS * plan->team_words;
     plan->most_jobs = most_jobs(plan);
     plan->shared_words = plan->jobs + WNI_TEAMS * WNI_TEAM_WARPS * plan->most_jobs * WNI_JOB_WORDS;
-    for (int i = plan->phase_count - 1; i >= 0; i--) {
-        wni_phase *p = &plan->phases[i];
-        if (p->kind != WNI_UPDATE)
-            continue;
+    wni_phase *updates[WNI_FUSED_LAYERS] = {0};
+    for (wni_phase *p = plan->phases; p < plan->phases + plan->phase_count; p++)
+        if (p->kind == WNI_UPDATE)
+            updates[p->layer] = p;
+    for (int l = 0; l < plan->layer_count && updates[l]; l++) {
+        wni_phase *p = updates[l];
         p->state_words = p->share_words * (uint32_t)(1 + wni_moment_count(&plan->rule));
         int64_t rounds = wni_ceil_div(p->tiles, plan->blocks);
         uint32_t in_a_block = p->state_words * (uint32_t)rounds;
@@ -230,11 +235,16 @@ const char *wni_fused_lay_out(wni_fused_plan *plan, int blocks)
         wni_max(plan->order.batch, wni_ceil_div(plan->layers[0].inputs, plan->pixels ? 4 : 1));
     for (int l = 0; l < plan->layer_count; l++)
         size = wni_max(size, plan->layers[l].outputs);
-    if (wni_units(size) * WNI_QUADS > 80 * WNI_QUADS)
+    if (size > 1280)
         return "the batch or a width is over 1,280, or a row has over 5,120 pixels";
     plan->blocks = blocks;
-    lay_out_matrices(plan);
-    list_phases(plan);
-    lay_out_shared_memory(plan);
-    return plan->shared_words <= WNI_SHARED_WORDS ? NULL : "too many outputs";
+    for (plan->most_log_wide = 2; plan->most_log_wide >= 0; plan->most_log_wide--) {
+        plan->scratch_words = plan->partial_words = plan->phase_count = 0;
+        lay_out_matrices(plan);
+        list_phases(plan);
+        lay_out_shared_memory(plan);
+        if (plan->shared_words <= WNI_SHARED_WORDS)
+            return NULL;
+    }
+    return "a step has too many tiles";
 }

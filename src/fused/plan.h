@@ -20,7 +20,7 @@ enum {
     WNI_UNIT = 16,
     WNI_QUADS = 64,
     WNI_WORD_BYTES = 16,
-    WNI_JOB_WORDS = 8,
+    WNI_JOB_WORDS = 8,                             /* see job.cuh */
     WNI_SHARED_WORDS = 227 * 1024 / WNI_WORD_BYTES /* what Hopper gives a block */
 };
 
@@ -97,24 +97,26 @@ typedef struct {
     wni_update_rule rule;
     wni_clock *clock;
     wni_tally *tally;
-    int32_t layer_count;
+    int32_t layer_count; /* the layers are at the end, so that the rest shares few cache lines */
 
     /* ---- One launch, of steps that are all in one epoch ---- */
     void *scratch;
+    uint32_t first_step;
     int32_t steps, last_rows;
 
-    /* ---- The layout, in words ---- */
-    int32_t most_steps;   /* in a launch */
-    int32_t draws;        /* Philox blocks that dropout draws for a row */
-    int32_t target_words; /* 32-bit ones, in a row */
-    int32_t outputs;
-    uint32_t copy_words;  /* scratch starts with two copies of the matrices that teams exchange */
-    uint32_t input_words; /* of one step */
-    uint32_t jobs, most_jobs;
+    /* ---- The layout ---- */
+    int32_t blocks, phase_count, outputs;
+    int32_t most_steps;    /* in a launch */
+    int32_t most_log_wide; /* of tiles */
+    int32_t draws;         /* Philox blocks that dropout draws for a row */
+    int32_t target_words;  /* 32-bit ones, in a row */
+    /* The scratch memory, in words: two copies of what teams exchange, then what is staged. */
+    uint32_t copy_words, input_words; /* the latter, of one step */
     wni_exchange inputs;
-    uint32_t step_list, targets, scores, progress, scratch_words;
-    uint32_t partial_words, team_words, shared_words; /* of shared memory */
-    int32_t blocks, phase_count;
+    uint32_t targets, step_list, scores, progress, scratch_words;
+    /* A block's shared memory, in words: each team's, the warps' lists of jobs, then parameters. */
+    uint32_t partial_words, team_words, jobs, most_jobs, shared_words;
+
     wni_fused_layer layers[WNI_FUSED_LAYERS];
     wni_phase phases[3 * WNI_FUSED_LAYERS];
 } wni_fused_plan;
@@ -127,6 +129,13 @@ WNI_FORMULA int32_t wni_units(int64_t count)
 WNI_FORMULA uint32_t wni_unit_words(bool pixels)
 {
     return pixels ? WNI_QUADS / 4 : WNI_QUADS;
+}
+
+/* A tag stays in its number as one bit of noise, so it follows from the step's place in the run. A
+ * run then has the same bits however it is cut into launches. */
+WNI_FORMULA uint32_t wni_tag_of(const wni_fused_plan *plan, int t)
+{
+    return (plan->first_step + (uint32_t)t) >> 1 & 1;
 }
 
 /* Lays a task out for this many multiprocessors. Returns why it cannot, or NULL. */

@@ -1,124 +1,11 @@
-/* A team multiplies one tile. It parks the early operand in shared memory. Each warp then takes one
- * row of the late operand's units, and a share of their depth, straight into registers; so from the
- * moment that they arrive there are the products and one barrier to go. */
+/* A team multiplies one tile, on the tensor cores and with float32's accuracy. */
 #ifndef WNI_FUSED_PRODUCT_CUH
 #define WNI_FUSED_PRODUCT_CUH
 
 #include <type_traits>
 
-#include "fused/job.cuh"
+#include "fused/operands.cuh"
 #include "nn/loss_lanes.cuh"
-
-/* Each quad of floats is copied to the place of the lane that will use it. Pixels were staged
- * before the launch, have no tags, and are copied as they are. */
-template <bool TRANSPOSED>
-struct Early {
-    Run units;
-    const Quad *first;
-    bool pixels;
-
-    __device__ Early(const Worker &me, const Job &job)
-        : units(job.early), pixels(uniform(job.variant) >= PIXEL_VARIANTS)
-    {
-        first = in_scratch(me.plan,
-                           units.word + (job.from_inputs ? me.t * me.plan.input_words : me.copy));
-        ask(me);
-    }
-
-    __device__ void ask(const Worker &me) const
-    {
-        if (pixels) {
-            auto *to = reinterpret_cast<uint2 *>(me.shared + me.early) + me.thread();
-#pragma unroll 1
-            for (int i = 0; i < units.count; i++)
-                start_copy<8>(to + i * TEAM,
-                              reinterpret_cast<const uint2 *>(first + i * units.stride) + me.lane);
-            return;
-        }
-        const Quad *from = first + source_of(TRANSPOSED, me.lane);
-        Quad *to = own_place(me);
-#pragma unroll 1
-        for (int i = 0; i < units.count; i++, from += units.stride, to += 2 * TEAM) {
-            start_copy<16>(to, from);
-            start_copy<16>(to + WARP, from + source_of(TRANSPOSED, WARP));
-        }
-    }
-
-    __device__ Quad *own_place(const Worker &me) const
-    {
-        return me.shared + me.early + me.warp * WNI_QUADS + me.lane;
-    }
-
-    /* The team must meet after this, before it reads them. */
-    __device__ void await(Worker &me) const
-    {
-        auto missing = [&] {
-            finish_copies();
-            unsigned mismatches = 0;
-            const Quad *own = own_place(me);
-#pragma unroll 2
-            for (int i = 0; i < (pixels ? 0 : units.count); i++, own += 2 * TEAM)
-                mismatches |= me.mismatch(own[0].w) | me.mismatch(own[WARP].w);
-            return me.any_stale(mismatches);
-        };
-        if (missing()) {
-            me.get(first); /* asking for all of it through a long wait would fill the cache's
-                              bandwidth */
-            me.keep_asking([&] { ask(me); }, missing);
-        }
-    }
-};
-
-/* A warp's next few units, as two quads a lane each, and one more quad that comes with them. */
-template <bool TRANSPOSED>
-struct Late {
-    static constexpr int AHEAD = 4;
-    Quad quads[AHEAD][2], other;
-    const Quad *first, *other_from; /* the latter may be null */
-    unsigned stride;
-    int left;
-
-    __device__ Late(const Worker &me, const Job &job, const Quad *other_word)
-        : first(me.at(job.late.word + source_of(TRANSPOSED, me.lane))), other_from(other_word),
-          stride(job.late.stride), left(uniform(job.late.count))
-    {
-        other = tagged({}, me.tag);
-        for (auto &unit : quads)
-            unit[0] = unit[1] = other;
-    }
-
-    __device__ void ask(int i)
-    {
-        if (i < left) {
-            quads[i % AHEAD][0] = load_whole(first + i * stride);
-            quads[i % AHEAD][1] = load_whole(first + i * stride + source_of(TRANSPOSED, WARP));
-        }
-    }
-
-    __device__ void ask()
-    {
-#pragma unroll
-        for (int i = 0; i < AHEAD; i++)
-            ask(i);
-        if (other_from)
-            other = load_whole(other_from);
-    }
-
-    __device__ void await(Worker &me, bool patient)
-    {
-        auto missing = [&] {
-            unsigned mismatches = me.mismatch(other.w);
-            for (auto &unit : quads)
-                mismatches |= me.mismatch(unit[0].w) | me.mismatch(unit[1].w);
-            return me.any_stale(mismatches);
-        };
-        if (missing()) {
-            if (patient)
-                me.get(left > 0 ? first - source_of(TRANSPOSED, me.lane) : other_from);
-            me.keep_asking([&] { ask(); }, missing);
-        }
-    }
-};
 
 /* A float is the sum of two TF32 numbers, and three of their four products give float32's accuracy.
  * A pixel is one such number, so it needs two. */
@@ -126,11 +13,20 @@ struct Split {
     Quad high, low;
 };
 
+/* The high part is rounded to the nearest, by adding and taking away a much larger number. */
 __device__ inline Split split(Quad q)
 {
-    auto round = [](float x) { return __uint_as_float((__float_as_uint(x) + 0x1000) & ~0x1fffu); };
+    auto round = [](float x) { return fmaf(x, -8192, fmaf(x, 8192, x)); };
     Quad high = {round(q.x), round(q.y), round(q.z), round(q.w)};
-    return {high, {q.x - high.x, q.y - high.y, q.z - high.z, q.w - high.w}};
+    return {high, q - high};
+}
+
+/* Cutting it off is cheaper, and leaves the product unbiased as long as the other side rounds. */
+__device__ inline Split cut(Quad q)
+{
+    auto top = [](float x) { return __uint_as_float(__float_as_uint(x) & ~0x1fffu); };
+    Quad high = {top(q.x), top(q.y), top(q.z), top(q.w)};
+    return {q, q - high}; /* the tensor cores cut q themselves */
 }
 
 /* A byte put at the end of 2^23 is a float without a conversion, which is slow. */
@@ -159,103 +55,145 @@ __device__ inline unsigned swizzled(unsigned slot)
     return slot ^ (slot / WARP & 1);
 }
 
+/* Half a unit of the early operand, for each unit across. */
+template <int WIDE>
+struct Across {
+    Split quads[WIDE];
+};
+
 /* Leaves each warp's partial product in shared memory, and for an update its sums of the late
- * operand's rows, which are the biases' gradients. The tensor cores round towards zero, so where
- * there are registers for it the small terms have sums of their own. */
-template <wni_phase_kind KIND, int WIDE, bool PIXELS, class Operand>
-__device__ inline void multiply(Worker &me, const Job &job, Operand &late)
+ * operand's rows, which are the biases' gradients. Returns the quad at `other`.
+ *
+ * If a warp has at most two units (SHORT), it gets their early sides ready while it waits. Else it
+ * keeps four on their way; and since the tensor cores round towards zero, the small terms then have
+ * sums of their own, where there are registers for that. */
+template <wni_phase_kind KIND, int VARIANT>
+__device__ __forceinline__ Quad multiply(Worker &me, const Job &job, unsigned other)
 {
     constexpr bool UPDATE = KIND == WNI_UPDATE, TURNED = UPDATE || KIND == WNI_BACKWARD;
+    constexpr int WIDE = 1 << VARIANT % 4;
+    constexpr bool PIXELS = VARIANT & PIXEL_VARIANT, SHORT = VARIANT & SHORT_VARIANT;
+    constexpr bool APART = !SHORT && WIDE <= 2;
+    constexpr int AHEAD = SHORT ? 2 : 4;
+    Late<UPDATE, AHEAD> late(me, job, other);
     using Stored = std::conditional_t<PIXELS, unsigned, Quad>;
     const Stored *early = reinterpret_cast<const Stored *>(me.shared + job.read_from) +
-                          source_of(PIXELS && TURNED, me.lane);
+                          parked(TURNED && !PIXELS, source_of(TURNED, me.lane));
     unsigned early_stride = job.read_stride * (sizeof(Quad) / sizeof(Stored));
+    auto read_early = [&](int i, int half) {
+        Across<WIDE> b = {};
+#pragma unroll
+        for (int j = 0; j < WIDE; j++) {
+            Stored stored =
+                early[i * early_stride + j * WNI_QUADS + half * source_of(TURNED, WARP)];
+            if constexpr (PIXELS) {
+                b.quads[j].high = ready_if(SHORT, transposed_if(TURNED, unpack(stored)));
+            } else {
+                Split parts = cut(transposed_if(TURNED, stored));
+                b.quads[j] = {parts.high, ready_if(SHORT, parts.low)};
+            }
+        }
+        return b;
+    };
+    Across<WIDE> in_hand[2][2];
+#pragma unroll
+    for (int i = 0; i < 4 && SHORT; i++)
+        in_hand[i / 2][i % 2] = read_early(late.left > 1 ? i / 2 : 0, i % 2);
+
     unsigned to = ready(job.write_to + swizzled(place_of({me.lane / 4, me.lane % 4 * 2})));
-    bool patient = uniform(job.patient);
-    Sums large[WIDE] = {}, own_small[WIDE] = {}, *small = WIDE <= 2 ? own_small : large;
+    bool patient = uniform(job.patient), has_biases = UPDATE && uniform(job.has_biases);
+    Sums large[WIDE] = {}, own_small[WIDE] = {}, *small = APART ? own_small : large;
     float upper_sum = 0, lower_sum = 0;
     do {
         late.await(me, patient);
 #pragma unroll
-        for (int i = 0; i < late.AHEAD && i < late.left; i++, early += early_stride) {
+        for (int i = 0; i < AHEAD && i < late.left; i++) {
 #pragma unroll
             for (int half = 0; half < 2; half++) {
-                Quad q = transposed_if(UPDATE, tagged(late.quads[i][half], 0));
+                Quad q = transposed_if(UPDATE, late.quads[2 * i + half]);
                 upper_sum += q.x + q.y;
                 lower_sum += q.z + q.w;
-                Split a = split(q), b[WIDE];
-                if (half == 1)
-                    late.ask(late.AHEAD + i);
-#pragma unroll
-                for (int j = 0; j < WIDE; j++) {
-                    Stored stored = early[j * WNI_QUADS + half * source_of(PIXELS && TURNED, WARP)];
-                    if constexpr (PIXELS)
-                        b[j].high = transposed_if(TURNED, unpack(stored));
-                    else
-                        b[j] = split(transposed_if(TURNED, tagged(stored, 0)));
-                    small[j].add(a.low, b[j].high);
-                }
+                Split a = split(q);
+                if (!SHORT && half == 1)
+                    late.ask(AHEAD + i);
+                Across<WIDE> b = SHORT ? in_hand[i % 2][half] : read_early(i, half);
 #pragma unroll
                 for (int j = 0; j < WIDE; j++)
-                    large[j].add(a.high, b[j].high);
+                    small[j].add(a.low, b.quads[j].high);
 #pragma unroll
                 for (int j = 0; j < WIDE && !PIXELS; j++)
-                    small[j].add(a.high, b[j].low);
+                    small[j].add(a.high, b.quads[j].low);
+#pragma unroll
+                for (int j = 0; j < WIDE; j++)
+                    large[j].add(a.high, b.quads[j].high);
             }
         }
-        late.first += late.AHEAD * late.stride;
-    } while ((late.left -= late.AHEAD) > 0);
+        early += AHEAD * early_stride;
+        late.first += AHEAD * late.stride;
+    } while (!SHORT && (late.left -= AHEAD) > 0);
 
 #pragma unroll
     for (int j = 0; j < WIDE; j++) {
         Quad even = large[j].even, odd = large[j].odd;
-        if (WIDE <= 2)
+        if (APART)
             even = even + small[j].even, odd = odd + small[j].odd;
         me.shared[to + j * WNI_QUADS] = {even.x, odd.x, even.z, odd.z};
         me.shared[(to ^ 1) + j * WNI_QUADS] = {even.y, odd.y, even.w, odd.w};
     }
-    if (UPDATE) {
+    if (has_biases) {
         Quad sums = {sum_of_lanes(upper_sum, 4), 0, sum_of_lanes(lower_sum, 4), 0};
         if (me.lane % 4 == 0)
             me.shared[job.sums_to + me.lane / 4] = sums;
     }
+    return tagged(late.quads[2 * AHEAD], 0);
 }
 
-/* The whole product, up to the team's barrier after it. Returns the quad at `other`. */
-template <wni_phase_kind KIND, class Operand>
-__device__ inline Quad multiply_tile(Worker &me, const Job &job, const Operand &early,
-                                     const Quad *other)
+/* Calls the multiply() of a variant, choosing by one of its bits at a time. */
+template <wni_phase_kind KIND, int KNOWN = 0, int BIT = SHORT_VARIANT>
+__device__ __forceinline__ Quad multiply_variant(Worker &me, const Job &job, unsigned other,
+                                                 int variant)
 {
-    Late<KIND == WNI_UPDATE> late(me, job, other);
-    bool ask_first = KIND == WNI_UPDATE;
-    if (ask_first)
-        late.ask();
-    early.await(me);
-    if (!ask_first)
-        late.ask();
+    if constexpr (BIT == 0) {
+        return multiply<KIND, KNOWN>(me, job, other);
+    } else {
+        if constexpr (is_variant(KIND, KNOWN | BIT))
+            if (variant & BIT)
+                return multiply_variant<KIND, KNOWN | BIT, BIT / 2>(me, job, other, variant);
+        return multiply_variant<KIND, KNOWN, BIT / 2>(me, job, other, variant);
+    }
+}
+
+/* The whole product, up to the team's barrier after it. Returns the quad at `other`. Once the early
+ * operand is there, look() may read it. */
+template <wni_phase_kind KIND, class Look>
+__device__ __forceinline__ Quad multiply_tile(Worker &me, const Job &job, const Early &early,
+                                              unsigned other, Look look)
+{
     int variant = uniform(job.variant);
+    early.await(me);
     me.meet();
-    if (KIND != WNI_BACKWARD && variant >= PIXEL_VARIANTS)
-        variant == PIXEL_VARIANTS + 2   ? multiply<KIND, 4, true>(me, job, late)
-        : variant == PIXEL_VARIANTS + 1 ? multiply<KIND, 2, true>(me, job, late)
-                                        : multiply<KIND, 1, true>(me, job, late);
-    else
-        variant == 1   ? multiply<KIND, 2, false>(me, job, late)
-        : variant == 0 ? multiply<KIND, 1, false>(me, job, late)
-                       : multiply<KIND, 4, false>(me, job, late);
-    return tagged(late.other, 0);
+    look();
+    return multiply_variant<KIND>(me, job, other, variant);
 }
 
 /* Adds up, in a fixed order, what the warps that shared the depth have left for a slot. */
 struct Shares {
     unsigned count, stride;
 
+    template <int COUNT>
+    __device__ Quad sum_of(const Quad *first) const
+    {
+        if constexpr (COUNT == 1)
+            return *first;
+        else
+            return sum_of<COUNT / 2>(first) + sum_of<COUNT / 2>(first + COUNT / 2 * stride);
+    }
+
     __device__ Quad sum(const Quad *first) const
     {
-        auto two = [&](int i) { return first[i * stride] + first[(i + 1) * stride]; };
-        return count == 8   ? (two(0) + two(2)) + (two(4) + two(6))
-               : count == 4 ? two(0) + two(2)
-               : count == 2 ? two(0)
+        return count == 8   ? sum_of<8>(first)
+               : count == 4 ? sum_of<4>(first)
+               : count == 2 ? sum_of<2>(first)
                             : *first;
     }
 };

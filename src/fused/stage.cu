@@ -42,7 +42,7 @@ static __global__ void stage_inputs(const __grid_constant__ wni_fused_plan plan,
             reinterpret_cast<uchar4 *>(units)[slot] =
                 make_uchar4(mask.x ? x : 0, mask.y ? y : 0, mask.z ? z : 0, mask.w ? w : 0);
         else
-            units[slot] = tagged(Quad{x, y, z, w} * mask, tag_of(t));
+            units[slot] = tagged(Quad{x, y, z, w} * mask, wni_tag_of(&plan, t));
     }
 }
 

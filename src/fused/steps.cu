@@ -6,44 +6,64 @@
 
 static __device__ __forceinline__ bool run(Worker &me, const Job &job)
 {
+    me.lane = read_lane();
+    me.seat = &job.seat;
+    Early early(me, job);
     int kind = uniform(job.kind);
-    bool go_on = kind == WNI_BACKWARD  ? run_backward(me, job)
-                 : kind == WNI_UPDATE  ? run_update(me, job)
-                 : kind == WNI_FORWARD ? run_forward(me, job)
-                 : kind == WNI_HEAD    ? run_head(me, job)
-                                       : run_loss(me, job);
+    bool go_on = kind == WNI_BACKWARD  ? run_backward(me, job, early)
+                 : kind == WNI_UPDATE  ? run_update(me, job, early)
+                 : kind == WNI_FORWARD ? run_forward(me, job, early)
+                 : kind == WNI_HEAD    ? run_head(me, job, early)
+                                       : run_loss(me, job, early);
     __syncwarp();
     return go_on;
+}
+
+static __device__ __forceinline__ void work(const wni_fused_plan &plan, wni_state *state,
+                                            Quad *shared)
+{
+    unsigned warp = uniform(threadIdx.x / WARP), team = warp / WNI_TEAM_WARPS;
+    unsigned own = team * plan.team_words;
+    auto small = [](unsigned n) { return static_cast<uint16_t>(n); };
+    Seat seat = {small(team), small(warp % WNI_TEAM_WARPS), small(own),
+                 small(own + plan.partial_words)};
+    auto first_job = [&] {
+        return reinterpret_cast<Job *>(shared + plan.jobs) +
+               uniform(ready(threadIdx.x) / WARP) * plan.most_jobs;
+    };
+    Progress *progress = in_scratch<Progress>(plan, plan.progress);
+    if (!uniform(progress->to_do) || !list_jobs(plan, seat, first_job()))
+        return;
+    Worker me = {plan, state, shared};
+    auto move_all_parameters = [&](bool back) {
+        const Job *job = first_job();
+        do {
+            me.seat = &job->seat;
+            if (job->kind == WNI_UPDATE)
+                move_parameters(me, *job, back);
+        } while (uniform(job++->to_next) == 1);
+    };
+
+    move_all_parameters(false);
+    for (const Job *job = first_job(); me.t < plan.steps && run(me, *job);) {
+        int to_next = uniform(job->to_next);
+        job += to_next;
+        if (to_next < 1)
+            me.next_step();
+    }
+    if (me.fault == WNI_FAULT_LOSS)
+        progress->done = me.t;
+    if (me.fault) /* the first report stands: a loss's is what makes the others give up */
+        wni_raise(state, static_cast<wni_fault_kind>(me.fault), 0, 0, 0);
+    move_all_parameters(true);
 }
 
 static __global__ void __launch_bounds__(WNI_TEAMS *TEAM, 1)
     make_steps(const __grid_constant__ wni_fused_plan plan, wni_state *state)
 {
     extern __shared__ Quad shared[];
-    /* From a shuffle, the compiler knows what a warp's lanes have in common, and it keeps what it
-     * would otherwise read from a slow special register again and again. */
-    unsigned warp = uniform(threadIdx.x / WARP), team = warp / WNI_TEAM_WARPS;
-    unsigned lane = __shfl_xor_sync(ALL_LANES, threadIdx.x % WARP, 0), own = team * plan.team_words;
-    Worker me = {plan, state,  team, warp % WNI_TEAM_WARPS,
-                 lane, shared, own,  own + plan.partial_words};
-    Job *jobs = reinterpret_cast<Job *>(shared + plan.jobs) + warp * plan.most_jobs;
-    int count = uniform(list_jobs(me, jobs)),
-        steps = in_scratch<Progress>(plan, plan.progress)->to_do;
-    auto move_all_parameters = [&](bool back) {
-        for (int i = 0; i < count; i++)
-            if (jobs[i].kind == WNI_UPDATE)
-                move_parameters(me, jobs[i], back);
-    };
-
-    move_all_parameters(false);
-    for (int i = 0; count && me.t < steps && run(me, jobs[i]);)
-        if (++i == count)
-            i = 0, me.next_step();
-    if (me.diverged)
-        in_scratch<Progress>(plan, plan.progress)->done = me.t;
-    if (count && me.t < steps) /* the first report stands, and it is what stopped the others */
-        wni_raise(state, me.diverged ? WNI_FAULT_LOSS : WNI_FAULT_STALL, 0, 0, 0);
-    move_all_parameters(true);
+    if constexpr (FOR_HOPPER)
+        work(plan, state, shared);
 }
 
 WNI_LAUNCHER(wni_fused_steps_cuda)

@@ -8,7 +8,7 @@
 /* [values, then each moment][slot] */
 __device__ inline Quad *state_of(const Worker &me, const Job &job)
 {
-    return job.resident ? me.shared + job.state : in_scratch(me.plan, job.state);
+    return job.resident ? me.shared + job.update.state : in_scratch(me.plan, job.update.state);
 }
 
 /* Lane i of the warp that has them takes the biases of the tile's rows 2i and 2i + 1. */
@@ -24,8 +24,9 @@ __device__ inline void move_parameters(const Worker &me, const Job &job, bool ba
     const wni_fused_layer &layer = me.plan.layers[job.layer];
     Quad *state = state_of(me, job);
     Spot s = job.spot + spot_at(me.lane);
-    for (unsigned slot = me.thread(); slot < job.owned; slot += TEAM, s = s + job.apart) {
-        bool bias = slot >= job.slots;
+    for (unsigned slot = me.thread(); slot < (job.has_biases ? job.share_words : job.update.slots);
+         slot += TEAM, s = s + job.apart) {
+        bool bias = slot >= job.update.slots;
         if (bias)
             s = {(job.other - layer.biases.start) / WNI_QUADS * SIDE + me.lane, 0};
         unsigned width = bias ? 1 : layer.inputs;
@@ -46,46 +47,80 @@ __device__ inline void move_parameters(const Worker &me, const Job &job, bool ba
     }
 }
 
-__device__ inline bool run_update(Worker &me, const Job &job)
-{
-    Early<true> early(me, job);
-    wni_pace pace = in_scratch<wni_fused_step>(me.plan, me.plan.step_list)[me.t].pace;
-    unsigned next_copy = me.plan.copy_words - me.copy;
-    unsigned word = ready(job.out.word + me.lane + next_copy),
-             biases = ready(bias_word(me, job) + next_copy);
-    multiply_tile<WNI_UPDATE>(me, job, early, nullptr);
-    Shares shares = {job.shares, job.share_words};
-    unsigned slots = job.slots, owned = job.owned, stride = job.out.stride;
-    Quad *state = state_of(me, job) + me.thread();
-    float gain = job.gain;
-    if (me.meet_any(me.gave_up))
-        return false;
+/* A quad of parameters, and of each of its moments. */
+struct Kept {
+    Quad values, first, second;
+};
 
-    auto update = [&](bool adamw) {
-        wni_update_rule rule = me.plan.rule;
-        rule.adamw = adamw;
-        bool has_first = wni_moment_count(&rule) > 0;
-#pragma unroll 1
-        for (unsigned slot = me.thread(); slot < owned;
-             slot += TEAM, state += TEAM, word += stride) {
-            bool bias = slot >= slots;
-            Quad w = *state, first = has_first ? state[shares.stride] : Quad{},
-                 second = adamw ? state[2 * shares.stride] : Quad{};
-            Quad grad = shares.sum(me.shared + me.partials + (bias ? slot : swizzled(slot))) *
-                        (bias ? 1 : gain);
-            w = {wni_update(&rule, pace, w.x, grad.x, &first.x, &second.x),
-                 wni_update(&rule, pace, w.y, grad.y, &first.y, &second.y),
-                 wni_update(&rule, pace, w.z, grad.z, &first.z, &second.z),
-                 wni_update(&rule, pace, w.w, grad.w, &first.w, &second.w)};
-            store_whole(in_scratch(me.plan, bias ? biases : word), tagged(w, tag_of(me.t + 1)));
-            *state = w;
-            if (has_first)
-                state[shares.stride] = first;
-            if (adamw)
-                state[2 * shares.stride] = second;
-        }
+template <bool ADAMW>
+__device__ __forceinline__ void finish_update(const Worker &me, const Job &job, wni_pace pace,
+                                              unsigned word, Shares shares)
+{
+    wni_update_rule rule = me.plan.rule;
+    rule.adamw = ADAMW;
+    bool has_first = wni_moment_count(&rule) > 0;
+    unsigned tag = wni_tag_of(&me.plan, me.t + 1), next_copy = me.plan.copy_words - me.copy;
+    auto load = [&](const Quad *state) {
+        return Kept{*state, has_first ? state[shares.stride] : Quad{},
+                    ADAMW ? state[2 * shares.stride] : Quad{}};
     };
-    me.plan.rule.adamw ? update(true) : update(false);
+    auto update = [&](Kept k, Quad grad, Quad *state, unsigned to) {
+        Quad w = {wni_update(&rule, pace, k.values.x, grad.x, &k.first.x, &k.second.x),
+                  wni_update(&rule, pace, k.values.y, grad.y, &k.first.y, &k.second.y),
+                  wni_update(&rule, pace, k.values.z, grad.z, &k.first.z, &k.second.z),
+                  wni_update(&rule, pace, k.values.w, grad.w, &k.first.w, &k.second.w)};
+        store_whole(in_scratch(me.plan, to + next_copy), tagged(w, tag));
+        *state = w;
+        if (has_first)
+            state[shares.stride] = k.first;
+        if (ADAMW)
+            state[2 * shares.stride] = k.second;
+    };
+
+    unsigned slots = job.update.slots, stride = job.out.stride,
+             bias_slot = slots + (me.thread() - slots) % TEAM;
+    bool has_bias = job.has_biases && bias_slot < shares.stride;
+    Quad *state = state_of(me, job);
+    const Quad *partials = me.shared + me.seat->partials;
+    float gain = job.gain;
+    if (has_bias)
+        update(load(state + bias_slot), shares.sum(partials + bias_slot), state + bias_slot,
+               bias_word(me, job));
+    state += me.thread();
+    partials += swizzled(me.thread());
+    if (slots <= TEAM) {
+        if (me.thread() < slots)
+            update(load(state), shares.sum(partials) * gain, state, word);
+        return;
+    }
+#pragma unroll 1
+    for (; slots; slots -= 2 * TEAM, state += 2 * TEAM, partials += 2 * TEAM, word += 2 * stride) {
+        Kept kept[2] = {load(state), load(state + TEAM)}; /* two at once overlap their latencies */
+        Quad grads[2];
+        auto sum_both = [&](auto count) {
+            for (int i = 0; i < 2; i++)
+                grads[i] = shares.sum_of<count>(partials + i * TEAM) * gain;
+        };
+        shares.count == 4   ? sum_both(std::integral_constant<int, 4>())
+        : shares.count == 2 ? sum_both(std::integral_constant<int, 2>())
+                            : sum_both(std::integral_constant<int, 1>());
+        update(kept[0], grads[0], state, word);
+        update(kept[1], grads[1], state + TEAM, word + stride);
+    }
+}
+
+__device__ __forceinline__ bool run_update(Worker &me, const Job &job, const Early &early)
+{
+    wni_pace pace = in_scratch<wni_fused_step>(me.plan, me.plan.step_list)[me.t].pace;
+    multiply_tile<WNI_UPDATE>(me, job, early, 0, [] {});
+    Shares shares = {job.shares, job.share_words};
+    unsigned word = job.out.word + me.lane;
+    if (me.meet_any(me.fault))
+        return false;
+    if (me.plan.rule.adamw)
+        finish_update<true>(me, job, pace, word, shares);
+    else
+        finish_update<false>(me, job, pace, word, shares);
     return true;
 }
 

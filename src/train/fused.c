@@ -120,6 +120,7 @@ int64_t wni_fused_queue(const wni_run *run, int64_t steps)
 {
     wni_fused *fused = run->fused;
     wni_fused_plan *plan = &fused->plan;
+    plan->first_step = (uint32_t)run->step;
     plan->steps = (int32_t)wni_min(steps, plan->most_steps);
     plan->last_rows = (int32_t)wni_step_rows(&run->order, run->step + plan->steps - 1);
     plan->all_inputs = wni_read(run->data->inputs);
@@ -131,7 +132,10 @@ int64_t wni_fused_queue(const wni_run *run, int64_t steps)
         plan->layers[l].weight = arrays_of(fused->tracked[l][0]);
         plan->layers[l].bias = arrays_of(fused->tracked[l][1]);
     }
-    wni_set_bytes(run->ctx, plan->scratch, 0xff, 2 * (size_t)plan->copy_words * WNI_WORD_BYTES);
+    size_t bytes = (size_t)plan->copy_words * WNI_WORD_BYTES;
+    for (int t = 0; t < 2; t++) /* nothing has the tag that the first two steps wait for */
+        wni_set_bytes(run->ctx, (char *)plan->scratch + t * bytes, wni_tag_of(plan, t) ? 0 : 0xff,
+                      bytes);
     for (size_t i = 0; i < sizeof kernels / sizeof *kernels; i++)
         wni_launch(run->ctx, &kernels[i], plan);
     return plan->steps;
