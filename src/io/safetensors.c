@@ -112,9 +112,9 @@ bool wni_safetensors_write(FILE *stream, const wni_array *arrays, size_t count, 
     json_t *header = metadata ? json_pack("{sO}", "__metadata__", metadata) : json_object();
     json_int_t begin = 0;
     for (int width = 8; width; width /= 2)
-        for (const wni_array *a = arrays; a < arrays + count; a++)
-            if (a->element->bytes == width && add_entry(header, a, begin, error))
-                begin += wni_array_bytes(a);
+        for (size_t i = 0; i < count; i++)
+            if (arrays[i].element->bytes == width && add_entry(header, &arrays[i], begin, error))
+                begin += wni_array_bytes(&arrays[i]);
     char *text = wni_json_text(header);
     json_decref(header);
     uint64_t length = text ? (strlen(text) + 7) / 8 * 8 : 0;
@@ -124,9 +124,9 @@ bool wni_safetensors_write(FILE *stream, const wni_array *arrays, size_t count, 
         fwrite(&length, sizeof length, 1, stream);
         fprintf(stream, "%-*s", (int)length, text);
         for (int width = 8; width; width /= 2)
-            for (const wni_array *a = arrays; a < arrays + count; a++)
-                if (a->element->bytes == width)
-                    fwrite(a->data, 1, (size_t)wni_array_bytes(a), stream);
+            for (size_t i = 0; i < count; i++)
+                if (arrays[i].element->bytes == width)
+                    fwrite(arrays[i].data, 1, (size_t)wni_array_bytes(&arrays[i]), stream);
     }
     free(text);
     return !error->status;

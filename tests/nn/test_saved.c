@@ -56,6 +56,15 @@ TEST(a_model_comes_back_whole_in_a_german_locale)
     assert_round_trip();
 }
 
+TEST(a_model_with_no_parameters_comes_back)
+{
+    wn_model *net = wn_sequential(ctx, 2);
+    wn_append_activation(net, WN_RELU);
+    wn_save(net, scratch_path("net"));
+    wn_tensor *x = wn_tensor_from(ctx, WN_SHAPE(1, 2), (float[]){-1, 2});
+    assert_values(wn_predict(wn_load(ctx, scratch_path("net")), x), 0, 0, 2);
+}
+
 TEST(a_file_of_version_1_still_loads)
 {
     const char *header =
