@@ -105,7 +105,8 @@ static double fit(cli *app, const wn_dataset *data, bool intercept, double *foun
     double spread = wn_item(intercept ? wn_variance(y, WN_ALL, 0) : wn_mean(wn_mul(y, y), WN_ALL));
     double r2 = spread > 0 ? 1 - wn_item(wn_mse(wn_matmul(x, w), y)) / spread : NAN;
 
-    wn_get(find_loose(x, y, w, basis), loose, count + intercept);
+    if (!app->status)
+        wn_get(find_loose(x, y, w, basis), loose, count + intercept);
     float *weights = shifts;
     wn_get(intercept ? w : wn_matmul(basis, w), weights, count + intercept);
     found[count] = intercept ? target.offset + target.scale * weights[count] : 0;

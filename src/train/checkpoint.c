@@ -37,9 +37,9 @@ static json_t *number(double value)
 /* Of the optimizer's parameter number i; -1 if it is not the model's. */
 static int place_in_model(const wni_run *run, int i)
 {
+    const wni_node *node = run->optimizer->tracked[i].parameter->node;
     int place = run->model->parameter_count - 1;
-    while (place >= 0 &&
-           run->model->parameters[place]->node != run->optimizer->tracked[i].parameter->node)
+    while (place >= 0 && run->model->parameters[place]->node != node)
         place--;
     return place;
 }
@@ -223,6 +223,8 @@ void wni_checkpoint_write(wni_run *run, const wn_epoch *last, bool at_end)
     if (!c->settings || ctx->status || c->step == run->step ||
         (!at_end && wni_seconds() - c->time < run->options.checkpoint_seconds))
         return;
+    json_t *training = json_pack("{sO so}", "settings", c->settings, "trained_parameters",
+                                 trained_parameters(run));
     wni_parcel parcel = {0};
     wni_pack_parameters(run->model, &parcel);
     wni_name name;
@@ -238,8 +240,6 @@ void wni_checkpoint_write(wni_run *run, const wn_epoch *last, bool at_end)
     wni_download(ctx, &p.counter, &ctx->device->machine.state->counter, sizeof p.counter);
     p.optimizer_steps = clock.steps;
     p.lr = clock.lr;
-    json_t *training = json_pack("{sO so}", "settings", c->settings, "trained_parameters",
-                                 trained_parameters(run));
     if (!exchange(&p, training, true))
         wni_fail(ctx, WN_ERROR_MEMORY, "out of host memory for the checkpoint");
     wni_write_model(run->model, &parcel, training, run->options.checkpoint);

@@ -151,9 +151,8 @@ static bool read_file(wni_file *file, const char *path, wni_io_error *error)
 {
     struct stat info;
     if (path && stat(path, &info) == 0 && info.st_size >= INT_MAX)
-        return wni_io_fail(error, WN_ERROR_FORMAT, "%s is too large; an image is under 2 GiB",
-                           path);
-    wni_reader *reader = wni_reader_open(path, error);
+        wni_io_fail(error, WN_ERROR_FORMAT, "%s is too large; an image is under 2 GiB", path);
+    wni_reader *reader = error->status ? NULL : wni_reader_open(path, error);
     if (reader && wni_reader_append(reader, file, FIRST_PIECE) && file->size == FIRST_PIECE &&
         densest(file) > 0) {
         image m = {.file = *file};

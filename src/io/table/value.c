@@ -192,20 +192,24 @@ static bool take_day(const char **p, int style, double *days)
     int y = year - (month < 3), m = (month + 9) % 12;
     int since_1970 = 365 * y + y / 4 - y / 100 + y / 400 + (153 * m + 2) / 5 + day - 719469;
     *days = since_1970;
-    int longest = month == 2 ? 28 + (year % 4 == 0) : 30 + (month + month / 8) % 2;
+    int longest =
+        month == 2 ? 28 + (year % (year % 100 ? 4 : 400) == 0) : 30 + (month + month / 8) % 2;
     return month >= 1 && month <= 12 && day >= 1 && day <= longest;
 }
 
 static bool take_time(const char **p, double *seconds)
 {
     int hour = take_digits(p, 2), minute = take(p, ":") ? take_digits(p, 2) : -1;
-    if (hour < 0 || minute < 0 || (take(p, ":") && !(*p = wni_plain_number(*p, '.', seconds))))
+    if (hour < 0 || hour > 24 || minute < 0 || minute > 59 ||
+        (take(p, ":") && !(*p = wni_plain_number(*p, '.', seconds))))
         return false;
     take(p, " ");
     bool afternoon = take(p, "PM");
     if (afternoon || take(p, "AM"))
         hour = hour % 12 + 12 * afternoon;
     int sign = take(p, "+") ? 1 : -take(p, "-");
+    if (sign && !wni_is_digit(**p))
+        return false;
     if (sign) {
         hour -= sign * take_digits(p, 2);
         take(p, ":");
