@@ -247,3 +247,10 @@ TEST(a_huge_image_is_refused_from_its_start)
     assert_int_equal(truncate(path, 17 + 2000000), 0);
     assert_int_equal(*pixels_of(path, 1, 1, 1), 0);
 }
+
+TEST(a_pnm_image_names_its_own_white)
+{
+    const char file[] = "P5 3 1 # four bits\n15\n\17\5\0";
+    assert_memory_equal(pixels_of(put_file("dim.pgm", file, sizeof file - 1), 1, 3, 1),
+                        ((uint8_t[]){255, 85, 0}), 3);
+}

@@ -261,6 +261,17 @@ static void average(const view *v, wni_image_shape shape, int64_t row, int64_t c
         to[c] = (uint8_t)(255 - (ink[c] + whole / 2) / whole);
 }
 
+/* A PNM header ends with the value of white, which stb_image takes for 255. */
+static void brighten_pnm(const image *m, uint8_t *rgba)
+{
+    const char *text = (const char *)m->file.data, *word = text + pnm_header_bytes(text) - 1;
+    while (word[-1] >= '0' && word[-1] <= '9')
+        word--;
+    long white = strtol(word, NULL, 10);
+    for (size_t i = 0; white > 0 && white < 255 && i < (size_t)4 * m->width * m->height; i++)
+        rgba[i] = (uint8_t)(rgba[i] < white ? (rgba[i] * 255L + white / 2) / white : 255);
+}
+
 bool wni_image_read(const char *path, wni_image_shape shape, uint8_t *pixels, wni_io_error *error)
 {
     image m = {0};
@@ -269,6 +280,8 @@ bool wni_image_read(const char *path, wni_image_shape shape, uint8_t *pixels, wn
         !(rgba = stbi_load_from_memory(m.file.data, (int)m.file.size, &m.width, &m.height,
                                        &m.channels, 4)))
         fail_to_decode(path, error);
+    if (rgba && *m.file.data == 'P')
+        brighten_pnm(&m, rgba);
     free(m.file.data);
     if (!rgba)
         return false;
