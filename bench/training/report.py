@@ -21,6 +21,10 @@ def table(header: list[str], rows: list[list[str]]) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
 
 
+def timed(result: Result) -> str:
+    return f"{result['us_per_step']:,.1f} ({result['accuracy']:.1%})"
+
+
 def speed_up(results: Results, label: str) -> float:
     ours, *rivals = (results[label, by]["us_per_step"] for by in BARS)
     return float(min(rivals) / ours)
@@ -35,7 +39,7 @@ def steps_table(results: Results, labels: list[str]) -> str:
     def row(label: str) -> list[str]:
         title = f"`{label}`: " if label.partition(":")[0] in NAMED else ""
         cells = [results[label, by] for by in BARS]
-        times = [f"{cell['us_per_step']:,.1f} ({cell['accuracy']:.1%})" for cell in cells]
+        times = map(timed, cells)
         engine = results[label, "fit"]["engine"]
         return [title + network(label), engine, *times, f"**{speed_up(results, label):.2f}x**"]
 
@@ -88,22 +92,30 @@ def chart(results: Results, card: str) -> str:
     )
 
 
+def cpu_table(results: Results) -> str:
+    def row(label: str) -> list[str]:
+        cells = [results[label, by] for by in ("cpu", "torch-cpu")]
+        ratio = cells[1]["us_per_step"] / cells[0]["us_per_step"]
+        return [f"`{label}`", cells[0]["card"], *map(timed, cells), f"**{ratio:.2f}x**"]
+
+    return table(["Network", "On", "warpnet", "PyTorch", "Speed-up"], list(map(row, HEADLINE[:2])))
+
+
 def write_report(measured: list[Result], root: Path) -> None:
-    """A page's text between <!-- NAME --> and <!-- end --> is replaced."""
+    """Prints the tables, and puts each between <!-- NAME --> and <!-- end --> in the page."""
     results = {(result["workload"], result["by"]): result for result in measured}
-    labels = [label for label, by in results if by == "jax-scan"]
-    card = results["tiny", "fit"]["card"]
-    unit = f"Microseconds a step, and test accuracy after five epochs, on an {card}:\n\n"
-    blocks = {
-        "headline": unit + steps_table(results, HEADLINE),
-        "named": unit + steps_table(results, [name for name in labels if "/" not in name]),
-        "drawn": steps_table(results, [name for name in labels if "/" in name]),
-        "others": others_table(results),
-    }
-    for page in (root / "README.md", root / "docs/performance.md"):
-        text = page.read_text()
-        for name, block in blocks.items():
-            marked = f"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
-            text = re.sub(marked, block, text)
-        page.write_text(text)
-    (root / "docs/speed.svg").write_text(chart(results, card))
+    blocks = {"cpu": cpu_table(results)} if ("tiny", "cpu") in results else {}
+    if ("tiny", "fit") in results:
+        labels = [label for label, by in results if by == "jax-scan"]
+        card = results["tiny", "fit"]["card"]
+        unit = f"Microseconds a step, and test accuracy after five epochs, on an {card}:\n\n"
+        blocks["named"] = unit + steps_table(results, [name for name in labels if "/" not in name])
+        blocks["drawn"] = steps_table(results, [name for name in labels if "/" in name])
+        blocks["others"] = others_table(results)
+        (root / "docs/speed.svg").write_text(chart(results, card))
+    print(*blocks.values(), sep="\n")
+    page = root / "docs/performance.md"
+    text = page.read_text()
+    for name, block in blocks.items():
+        text = re.sub(f"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", block, text)
+    page.write_text(text)

@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
-"""Times warpnet's training step beside PyTorch's and JAX's, on one GPU, and rewrites the tables and
-the chart in docs/performance.md and README.md. Needs a build with -DWARPNET_BENCH=ON."""
+"""Times warpnet's training step beside PyTorch's and JAX's, and rewrites the tables of
+docs/performance.md and the README's chart. Needs a build with -DWARPNET_BENCH=ON. Each measurement
+goes to stderr as a JSON line."""
 
 import argparse
 import json
@@ -10,6 +11,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 from report import Result, write_report
@@ -24,13 +26,13 @@ def time_warpnet(build: Path, mnist: Path, label: str, way: str) -> Result:
     name, _, precision = label.partition(":")
     work = named(name)
     flags = {
-        "--device": "cuda",
+        "--device": "cpu" if way == "cpu" else "cuda",
         "--mnist": mnist,
         "--hidden": ",".join(map(str, work.widths[1:-1])),
         "--batch": work.batch,
         "--rows": work.rows,
         "--precision": precision or "fp32",
-        "--way": way,
+        "--way": "fit" if way == "cpu" else way,
     }
     command = [str(build / "bench/training/bench_training"), "--json"]
     command += [str(word) for pair in flags.items() for word in pair]
@@ -78,22 +80,27 @@ def time_torch(mnist: Path, runs: list[tuple[str, str]]) -> Iterator[Result]:
         worker.communicate()
 
 
-def time_jax(mnist: Path, labels: list[str]) -> Iterator[Result]:
-    """JAX times kernels as it compiles, so it has the GPU to itself throughout."""
-    with subprocess.Popen(rival_command(mnist, "jax-scan", *labels), stdout=subprocess.PIPE) as jax:
-        yield from map(json.loads, jax.stdout or [])
-    if jax.returncode:
-        raise SystemExit("JAX failed")
+def time_alone(mnist: Path, rival: str, labels: list[str]) -> Iterator[Result]:
+    with subprocess.Popen(rival_command(mnist, rival, *labels), stdout=subprocess.PIPE) as worker:
+        yield from map(json.loads, worker.stdout or [])
+    if worker.returncode:
+        raise SystemExit(f"{rival} failed")
 
 
-def measure(build: Path, mnist: Path, labels: list[str]) -> Iterator[Result]:
+def measure_cpu(build: Path, mnist: Path) -> Iterator[Result]:
+    for label in NAMED[:2]:
+        yield time_warpnet(build, mnist, label, "cpu")
+    yield from time_alone(mnist, "torch-cpu", NAMED[:2])
+
+
+def measure_gpu(build: Path, mnist: Path, labels: list[str]) -> Iterator[Result]:
     for label in labels:
         yield time_warpnet(build, mnist, label, "fit")
     for label in NAMED[:3]:
         yield time_warpnet(build, mnist, label, "recorded-fit")
     yield time_warpnet(build, mnist, "default", "own-step")
     yield time_process(build, mnist)
-    yield from time_jax(mnist, labels)
+    yield from time_alone(mnist, "jax-scan", labels)  # it times kernels as it compiles
     compiled = [("torch-compile-graph", label) for label in labels]
     yield from time_torch(mnist, [*compiled, ("torch-graph", "default")])
 
@@ -102,16 +109,21 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=ROOT / "build")
     parser.add_argument("--mnist", type=Path, default=os.getenv("WARPNET_DATA", "data/mnist"))
+    parser.add_argument("--only", choices=["gpu", "cpu"])
     parser.add_argument("--shapes", type=int, default=8, help="how many to draw at random")
     parser.add_argument("--seed", type=int, default=0, help="of that draw")
-    parser.add_argument("--results", type=Path, help="measure nothing; use this printed output")
+    parser.add_argument(
+        "--results", type=Path, help="measure nothing; read the JSON lines of a run"
+    )
     args = parser.parse_args()
     if args.results:
         results = [json.loads(line) for line in args.results.read_text().splitlines()]
     else:
         results = []
-        for result in measure(args.build, args.mnist, NAMED + drawn(args.shapes, args.seed)):
-            print(json.dumps(result), flush=True)
+        on_gpu = measure_gpu(args.build, args.mnist, NAMED + drawn(args.shapes, args.seed))
+        on_cpu = measure_cpu(args.build, args.mnist)
+        for result in {"gpu": on_gpu, "cpu": on_cpu}.get(args.only, chain(on_gpu, on_cpu)):
+            print(json.dumps(result), file=sys.stderr, flush=True)
             results.append(result)
     write_report(results, ROOT)
 
