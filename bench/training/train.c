@@ -115,14 +115,14 @@ int main(int argc, char **argv)
                                        .batch = batch,
                                        .quiet = true,
                                        .engine = way == FIT ? WN_FASTEST : WN_RECORDED});
-    json_string(&app, "card", wn_device_name(ctx));
-    json_string(&app, "engine", wn_engine_name(run.engine));
-    json_number(&app, "us_per_step", run.us_per_step);
-    json_number(&app, "accuracy",
-                wn_evaluate(net, wn_read_mnist(ctx, mnist, WN_TEST), NULL).accuracy);
+    cli_json_string(&app, "card", wn_device_name(ctx));
+    cli_json_string(&app, "engine", wn_engine_name(run.engine));
+    cli_json_number(&app, "us_per_step", run.us_per_step);
+    cli_json_number(&app, "accuracy",
+                    wn_evaluate(net, wn_read_mnist(ctx, mnist, WN_TEST), NULL).accuracy);
     if (predict) {
-        json_number(&app, "us_per_prediction", time_prediction(ctx, net, false));
-        json_number(&app, "us_per_recorded_prediction", time_prediction(ctx, net, true));
+        cli_json_number(&app, "us_per_prediction", time_prediction(ctx, net, false));
+        cli_json_number(&app, "us_per_recorded_prediction", time_prediction(ctx, net, true));
     }
     return cli_close(&app, ctx);
 }

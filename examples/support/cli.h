@@ -100,10 +100,6 @@ void cli_json_begin_object(cli *app, const char *key);
 void cli_json_begin_array(cli *app, const char *key);
 void cli_json_end(cli *app);
 
-/* For bench/training/train.c alone. */
-#define json_number cli_json_number
-#define json_string cli_json_string
-
 #ifdef __cplusplus
 }
 #endif

@@ -71,7 +71,13 @@ static const char *needs_the_tape(const wni_run *run)
 
 void wni_start_engine(wni_run *run)
 {
-    wni_fused_end(run); /* a callback that freezes a layer brings a second choice */
+    /* A callback that freezes a layer brings another choice. */
+    wni_fused_end(run);
+    wni_drop(run->one_step);
+    wni_drop(run->many_steps);
+    wni_drop(run->short_step);
+    run->one_step = run->many_steps = run->short_step = NULL;
+
     wn_engine wanted = run->options.engine;
     const char *why_not = wanted > WN_FUSED ? "another engine was chosen" : needs_the_tape(run);
     why_not = why_not ? why_not : wni_fused_start(run);
