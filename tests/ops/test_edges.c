@@ -222,3 +222,10 @@ TEST(a_fused_relu_stops_an_infinite_gradient_too)
             assert_near(wn_item(wn_sum(wn_abs(wn_grad(w)), WN_ALL)), 0, 0);
         }
 }
+
+TEST(integers_expand_without_rounding)
+{
+    wn_tensor *column = wn_reshape(INTS(INT32_MAX, -7), WN_SHAPE(2, 1));
+    assert_values(wn_expand(column, WN_SHAPE(2, 3)), 0, INT32_MAX, INT32_MAX, INT32_MAX, -7, -7,
+                  -7);
+}
