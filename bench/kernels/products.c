@@ -97,24 +97,42 @@ static bool load_openblas(void)
     return sgemm && set_threads;
 }
 
+static int by_ratio(const void *a, const void *b)
+{
+    const row *x = a, *y = b;
+    double difference = x->rival_seconds / x->seconds - y->rival_seconds / y->seconds;
+    return (difference > 0) - (difference < 0);
+}
+
+/* A shared CPU's speed drifts, so the two take turns, and the row is the turn of median ratio. */
 static void against_openblas(wn_context *cpu, int side)
 {
+    enum { TURNS = 5 };
     wn_scope_begin(cpu);
     product_job job = {.m = side, .n = side, .k = side};
     make_operands(cpu, &job, -1);
     set_threads(cpu->device->machine.threads);
     /* Each side's idle threads spin for a while, and would take cores from the other's. */
     struct timespec pause = {.tv_nsec = cpu->device->machine.threads > 1 ? 150000000 : 0};
-    nanosleep(&pause, NULL);
-    timing own = time_work(cpu, our_product, &job);
-    nanosleep(&pause, NULL);
-    timing rival = time_work(cpu, openblas_product, &job);
-    print_row((row){.seconds = own.seconds,
-                    .rival = "OpenBLAS",
-                    .rival_seconds = rival.seconds,
-                    .floor = 0.8,
-                    .error = product_error(&job, own),
-                    .tolerance = 1e-6});
+    row turns[TURNS];
+    double error = 0;
+    for (int i = 0; i < TURNS; i++) {
+        wn_scope_begin(cpu);
+        nanosleep(&pause, NULL);
+        timing own = time_work(cpu, our_product, &job);
+        nanosleep(&pause, NULL);
+        turns[i] = (row){.seconds = own.seconds,
+                         .rival = "OpenBLAS",
+                         .rival_seconds = time_work(cpu, openblas_product, &job).seconds,
+                         .floor = 0.8,
+                         .tolerance = 1e-6};
+        double this_error = product_error(&job, own);
+        error = this_error > error || isnan(this_error) ? this_error : error;
+        wn_scope_end(cpu);
+    }
+    qsort(turns, TURNS, sizeof *turns, by_ratio);
+    turns[TURNS / 2].error = error;
+    print_row(turns[TURNS / 2]);
     wn_scope_end(cpu);
 }
 
