@@ -117,5 +117,6 @@ def write_report(measured: list[Result], root: Path) -> None:
     page = root / "docs/performance.md"
     text = page.read_text()
     for name, block in blocks.items():
-        text = re.sub(f"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", block, text)
+        start, end = f"<!-- {name} -->\n", "<!-- end -->"
+        text = re.sub(f"(?s){start}.*?{end}", start + block + end, text)
     page.write_text(text)
