@@ -12,7 +12,7 @@ struct wni_fused {
     const wni_tracked *tracked[WNI_FUSED_LAYERS][2]; /* each layer's weight and bias */
 };
 
-/* Past this many multiply-adds in the mean layer, the large matrix products are faster. */
+/* Past this many multiply-adds in the mean layer, a step is left to the large matrix products. */
 static const double most_that_pays = 3e8;
 
 static const wni_tracked *tracked_for(const wn_optimizer *optimizer, const wn_tensor *parameter)
@@ -80,7 +80,7 @@ static const char *prepare(const wni_run *run, wni_fused *fused)
         weights += (double)plan->layers[l].inputs * plan->layers[l].outputs;
     if (run->options.engine != WN_FUSED &&
         weights * (double)run->order.batch > most_that_pays * plan->layer_count)
-        return "a step this large is faster as a recording";
+        return "a step this large is recorded unless WN_FUSED is chosen";
     fused->class_weights = wni_hold(run->options.loss.class_weights);
     fused->scratch = wni_block_try(run->ctx, (size_t)plan->scratch_words * WNI_WORD_BYTES);
     return fused->scratch ? NULL : "the device has too little free memory";
