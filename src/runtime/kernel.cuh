@@ -53,20 +53,27 @@ __device__ inline void take_turn()
     admit_next_kernel();
 }
 
-template <unsigned CLUSTER = 1, class Arguments, class... Types, class... More>
-void launch_early(void (*kernel)(Arguments, Types...), dim3 blocks, int threads,
-                  size_t shared_bytes, const Arguments &arguments, const wni_machine *machine,
-                  More... more)
+/* Blocks that run together, `cluster` at a time. More than one needs Hopper. */
+template <class Arguments, class... Types, class... More>
+void launch_clusters(void (*kernel)(Arguments, Types...), dim3 blocks, unsigned cluster,
+                     int threads, size_t shared_bytes, const Arguments &arguments,
+                     const wni_machine *machine, More... more)
 {
     cudaLaunchAttribute attributes[2] = {};
     attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[0].val.programmaticStreamSerializationAllowed = true;
     attributes[1].id = cudaLaunchAttributeClusterDimension;
-    attributes[1].val.clusterDim = {CLUSTER, 1, 1};
-    unsigned count = !machine->hopper ? 0 : CLUSTER > 1 ? 2 : 1;
+    attributes[1].val.clusterDim = {cluster, 1, 1};
+    unsigned count = !machine->hopper ? 0 : cluster > 1 ? 2 : 1;
     cudaLaunchConfig_t config = {blocks,     dim3(threads), shared_bytes, stream_of(machine),
                                  attributes, count};
     cudaLaunchKernelEx(&config, kernel, arguments, more...);
+}
+
+template <class Kernel, class... Rest>
+void launch_early(Kernel kernel, dim3 blocks, const Rest &...rest)
+{
+    launch_clusters(kernel, blocks, 1, rest...);
 }
 
 #endif

@@ -13,7 +13,8 @@ static const span spans[] = {
     {5, 1001, 1},  {3, 4096, 1},  {3, 8196, 1},   {2, 9001, 1},  {1, 32768, 1}, {2, 40000, 1},
     {1, 70001, 1}, {5, 3, 3},     {3, 100, 7},    {1, 9000, 2},  {2, 600, 36},  {1, 1500, 41},
     {4, 1, 8},     {1, 128, 512}, {1, 35, 16400}, {66000, 2, 1}, {5000, 1, 1},  {100, 255, 1},
-    {30, 257, 1},  {2, 20001, 1}, {1100, 4, 1},   {600, 7, 1},   {40, 32, 1},   {1, 300001, 1}};
+    {30, 257, 1},  {2, 20001, 1}, {1100, 4, 1},   {600, 7, 1},   {40, 32, 1},   {1, 300001, 1},
+    {3, 12, 20},   {2, 8192, 24}, {1, 5000, 40},  {9, 60, 9},    {1, 8193, 8}};
 
 enum { SPANS = sizeof spans / sizeof *spans };
 
@@ -124,13 +125,31 @@ TEST(a_scan_of_thousands_of_tiles_is_exact_on_integers)
 TEST(rows_that_outgrow_the_cache_match_float64)
 {
     skip_if_quick();
-    const span large[] = {{140, 50257, 1}, {4, 1 << 21, 1}, {1, (1 << 21) + 1, 1}};
-    for (int i = 0; i < 3; i++) {
+    const span large[] = {
+        {140, 50257, 1}, {4, 1 << 21, 1}, {1, (1 << 21) + 1, 1}, {1, (1 << 21) + 4, 1}};
+    for (int i = 0; i < 4; i++) {
         wn_tensor *x = operand(large[i], 0);
         const double *values = values_of(x);
         check_softmax(large[i], x, values);
         if (on_gpu()) /* the CPU has one path for all sizes */
             check_scans(large[i], x, values);
+    }
+}
+
+/* A block holds the first length, a cluster of blocks the second, and the third takes two passes.
+ */
+TEST(a_column_may_be_masked_for_whole_patches)
+{
+    for (int64_t length = 200; length < 10000; length *= 7) {
+        wn_tensor *x = wn_full(ctx, WN_SHAPE(length, 4), -INFINITY);
+        wn_set(wn_slice(x, 0, 5, 6), (float[]){-INFINITY, NAN, INFINITY, -INFINITY}, 4);
+        wn_set(wn_slice(x, 0, length - 2, length), (float[]){-500, 1, 1, 900, -500, 1, 1, 0}, 8);
+        wn_tensor *twice = wn_softmax(wn_concat(WN_TENSORS(x, x), 1), 0);
+        const double *shares = values_of(wn_slice(twice, 0, length - 3, length));
+        for (int i = 0; i < 24; i += 4) {
+            assert_true(shares[i] == (i / 8 ? 0.5 : 0) && shares[i + 3] == (i / 8 == 1));
+            assert_true(isnan(shares[i + 1]) && isnan(shares[i + 2]));
+        }
     }
 }
 
@@ -150,13 +169,13 @@ TEST(replays_give_the_same_bits)
     wn_tensor *x = wn_normal(ctx, WN_SHAPE(3000, 100), 0, 1);
     wn_record_begin(ctx);
     wn_tensor *results[] = {wn_cumsum(x, WN_ALL, NULL), wn_sum(x, WN_ALL), wn_variance(x, 0, 1),
-                            wn_softmax(x, WN_ALL)};
+                            wn_softmax(x, WN_ALL), wn_softmax(x, 0)};
     wn_recording *recording = wn_record_end(ctx);
     wn_tensor *firsts[] = {wn_cumsum(x, WN_ALL, NULL), wn_sum(x, WN_ALL), wn_variance(x, 0, 1),
-                           wn_softmax(x, WN_ALL)};
+                           wn_softmax(x, WN_ALL), wn_softmax(x, 0)};
     for (int run = 0; run < 5; run++) {
         wn_replay(recording);
-        for (int i = 0; i < 4; i++)
+        for (int i = 0; i < 5; i++)
             assert_values(wn_sum(wn_not_equal(results[i], firsts[i]), WN_ALL), 0, 0);
     }
 }

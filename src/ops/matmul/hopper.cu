@@ -302,7 +302,7 @@ static void launch(const wni_product &p, const wni_machine *machine)
     constexpr int BYTES = layout<PIECES>::SHARED_BYTES;
     cudaFuncSetAttribute(hopper<PIECES>, cudaFuncAttributeMaxDynamicSharedMemorySize, BYTES);
     unsigned pairs = wni_min(job_count<PIECES>(p), machine->multiprocessors / 2);
-    launch_early<2>(hopper<PIECES>, 2 * pairs, THREADS, BYTES, p, machine);
+    launch_clusters(hopper<PIECES>, 2 * pairs, 2, THREADS, BYTES, p, machine);
 }
 
 WNI_LAUNCHER(wni_hopper_cuda)

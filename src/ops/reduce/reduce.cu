@@ -132,8 +132,7 @@ __global__ void __launch_bounds__(THREADS, 4) reduce(const __grid_constant__ Lay
     wni_partial mine[RESULTS];
     for (wni_partial &p : mine)
         p = wni_fold_nothing(Fold);
-    await_earlier_kernels();
-    admit_next_kernel();
+    take_turn();
     if (column < a.columns)
         fold_column<Fold, How>(a, column, lane, mine);
     merge_team<Fold>(mine, low, high);
@@ -211,9 +210,10 @@ void launch(const wni_reduce_args &a, const wni_machine *machine)
 {
     /* In shared memory, rows of a multiple of eight would all start in a few banks. */
     bool short_rows = a.length % 4 ? a.length < (Fold == WNI_FOLD_PEAK ? 128 : 256) : a.length == 4;
-    if (a.inner == 1 && short_rows)
-        launch_short_rows(reduce_short_rows<Fold>, a, machine);
-    else if (is_aligned(a.x) && a.inner % 4 == 0)
+    if constexpr (Fold != WNI_FOLD_SOFTMAX) /* which has its own kernels for short rows */
+        if (a.inner == 1 && short_rows)
+            return launch_short_rows(reduce_short_rows<Fold>, a, machine);
+    if (is_aligned(a.x) && a.inner % 4 == 0)
         launch<Fold, FOUR_ACROSS>(a, machine);
     else if (is_aligned(a.x) && a.inner == 1 && a.length % 4 == 0)
         launch<Fold, FOUR_ALONG>(a, machine);

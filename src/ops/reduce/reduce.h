@@ -57,6 +57,12 @@ WNI_FORMULA wni_partial wni_fold_lift(wni_fold fold, float x, int64_t index, flo
     return one;
 }
 
+/* A softmax's total, as it counts when `top` is the largest logit. */
+WNI_FORMULA float wni_weight_under(wni_partial p, float top)
+{
+    return p.weight * (p.value == -INFINITY ? 0 : expf(p.value - top));
+}
+
 WNI_FORMULA wni_partial wni_fold_merge(wni_fold fold, wni_partial a, wni_partial b)
 {
     if (fold == WNI_FOLD_PEAK) {
@@ -65,7 +71,7 @@ WNI_FORMULA wni_partial wni_fold_merge(wni_fold fold, wni_partial a, wni_partial
     }
     if (fold == WNI_FOLD_SOFTMAX) {
         wni_partial high = a.value < b.value ? b : a, low = a.value < b.value ? a : b;
-        high.weight += low.weight * (low.value == -INFINITY ? 0 : expf(low.value - high.value));
+        high.weight += wni_weight_under(low, high.value);
         high.weight = high.value == INFINITY ? NAN : high.weight;
         return high;
     }
@@ -87,8 +93,9 @@ WNI_FORMULA void wni_fold_store(wni_fold fold, const wni_reduce_args *a, int64_t
 
 WNI_LAUNCHER(wni_reduce_cuda);
 
-/* The GPU needs no `partials` for a row of up to this length. */
-enum { WNI_SOFTMAX_ROW = 1 << 21 };
+/* The longest lines whose softmax the GPU makes in one pass: a row, a column, and a column on
+ * Hopper. Others need `partials`. */
+enum { WNI_SOFTMAX_ROW = 1 << 21, WNI_SOFTMAX_COLUMN = 1024, WNI_SOFTMAX_CLUSTER = 8192 };
 
 typedef struct {
     int64_t outer, length, inner;
@@ -99,5 +106,6 @@ typedef struct {
 } wni_softmax_args;
 
 WNI_LAUNCHER(wni_softmax_cuda);
+WNI_LAUNCHER(wni_softmax_columns_cuda);
 
 #endif

@@ -24,8 +24,7 @@ __device__ void for_short_rows(const float *x, float *y, int64_t rows, int lengt
     int own = static_cast<int>(wni_min(rows - first, most)), count = own * length;
     int packed = is_aligned(x) ? count / 4 : 0;
     x += first * length;
-    await_earlier_kernels();
-    admit_next_kernel();
+    take_turn();
 
     float4 loaded[SHORT_LOADS];
 #pragma unroll

@@ -46,6 +46,15 @@ static void log_softmax_rule(const wni_node *node, wn_tensor *grad, wn_tensor **
     grads[0] = wn_reshape(wn_sub(g, wn_mul(wn_exp(y), total)), node->output->shape);
 }
 
+/* On the GPU. Columns are read in pieces of a row, which is slow unless those fill the memory's
+ * sectors of eight floats; the more so, the longer the columns. */
+static int64_t longest_in_one_pass(const wn_context *ctx, int64_t inner)
+{
+    if (inner < 8)
+        return inner == 1 ? WNI_SOFTMAX_ROW : 0;
+    return ctx->device->machine.hopper && inner % 8 == 0 ? WNI_SOFTMAX_CLUSTER : WNI_SOFTMAX_COLUMN;
+}
+
 static wn_tensor *softmax(const char *call, const wn_tensor *x, int axis, bool logarithm)
 {
     wn_context *ctx = WNI_FLOATS(call, x);
@@ -55,7 +64,7 @@ static wn_tensor *softmax(const char *call, const wn_tensor *x, int axis, bool l
     wn_tensor *y = wni_empty(ctx, x->shape, WN_FLOAT32);
     if (y && y->count) {
         wni_block *scratch = NULL;
-        if (wni_on_gpu(ctx) && (span.inner > 1 || span.length > WNI_SOFTMAX_ROW))
+        if (wni_on_gpu(ctx) && span.length > longest_in_one_pass(ctx, span.inner))
             scratch = wni_block_new(ctx, (size_t)(span.outer * span.inner) * sizeof(wni_partial));
         wni_launch(ctx, &softmax_kernel,
                    &(wni_softmax_args){span.outer, span.length, span.inner, wni_read(x),

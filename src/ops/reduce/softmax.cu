@@ -1,7 +1,7 @@
 /* Each element of a row crosses the memory bus once each way. A row that fits in a block's
  * registers is held there; a longer one is cut into tiles, whose blocks exchange their largest
- * logits and totals. Columns, and rows of millions, take two passes: a reduction, then `normalise`.
- */
+ * logits and totals. Rows of millions, and columns too long for softmax_columns.cu, take two
+ * passes: a reduction, then `normalise`. */
 #include "ops/reduce/reduce.h"
 #include "ops/reduce/short_rows.cuh"
 
@@ -127,8 +127,7 @@ __global__ void __launch_bounds__(1 << MOST_BITS) softmax_rows(const Rows a)
     Share<Width, Loads> mine;
     mine.lanes = lanes;
     mine.left = row < a.outer ? static_cast<int>(a.length) / Width - lane : 0;
-    await_earlier_kernels();
-    admit_next_kernel();
+    take_turn();
     mine.read(a.x + at, false);
     float total = team_total(mine.weigh(mine.top(), a.log), lanes);
     mine.write(a.y + at, finish(total, a.log), false);
@@ -166,8 +165,7 @@ __global__ void __launch_bounds__(THREADS, 4) softmax_tiles(const Tiles a)
     Share<Width, TILE / THREADS / Width> mine;
     mine.lanes = THREADS;
     mine.left = (static_cast<int>(a.length) - start) / Width;
-    await_earlier_kernels();
-    admit_next_kernel();
+    take_turn();
     if (scout) {
         mine.read(a.x + at, false);
         float top = mine.top(); /* a tile that is all masked has a total of 0 */
@@ -261,6 +259,8 @@ WNI_LAUNCHER(wni_softmax_cuda)
         wni_reduce_cuda(&lines, machine);
         unsigned blocks = blocks_for(a.outer * a.length * a.inner, 4 * THREADS);
         normalise<<<blocks, THREADS, 0, stream_of(machine)>>>(a);
+    } else if (a.inner > 1) {
+        wni_softmax_columns_cuda(&a, machine);
     } else if (a.length > (packs ? HELD_PACKS : HELD_SINGLES)) {
         (packs ? launch_tiles<4> : launch_tiles<1>)(a, machine);
     } else if (a.length <= SHORT_ROW && !packs) {

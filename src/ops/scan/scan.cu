@@ -209,8 +209,7 @@ __global__ void __launch_bounds__((MOST_WARPS + 1) * WARP, Scouts ? 3 : RESIDENT
 
     if (warp < 0) {
         Courier<T> courier(a, row, tile);
-        await_earlier_kernels();
-        admit_next_kernel();
+        take_turn();
         if (scout || !Scouts) {
             __barrier_sync(0);
             courier.announce(warp_sum(lane < warps ? totals[lane] : 0));
@@ -230,8 +229,7 @@ __global__ void __launch_bounds__((MOST_WARPS + 1) * WARP, Scouts ? 3 : RESIDENT
     int64_t start = (static_cast<int64_t>(tile) * warps + warp) * part.SIZE + lane * 4;
     int64_t at = row * a.length + (Reverse ? a.length - 1 - start : start);
     part.left = static_cast<int>(wni_min(a.length - start, part.SIZE));
-    await_earlier_kernels();
-    admit_next_kernel();
+    take_turn();
     if (scout)
         part.read(static_cast<const T *>(a.x) + at, false);
     else
