@@ -37,9 +37,14 @@ __device__ inline int rows_of_step(const wni_fused_plan &plan, int t)
     return t == plan.steps - 1 ? plan.last_rows : static_cast<int>(plan.order.batch);
 }
 
+__device__ inline float tagged(float w, unsigned tag)
+{
+    return __uint_as_float((__float_as_uint(w) & ~1u) | tag);
+}
+
 __device__ inline Quad tagged(Quad q, unsigned tag)
 {
-    return {q.x, q.y, q.z, __uint_as_float((__float_as_uint(q.w) & ~1u) | tag)};
+    return {q.x, q.y, q.z, tagged(q.w, tag)};
 }
 
 /* A warp's place in its block, and its team's two parts of the shared memory. */

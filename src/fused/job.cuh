@@ -171,8 +171,7 @@ __device__ inline void for_own_tiles(const wni_fused_plan &plan, Seat seat, Visi
 {
     for (int i = 0; i < plan.phase_count; i++) {
         const wni_phase &p = plan.phases[i];
-        unsigned number = (blockIdx.x + gridDim.x - p.first_block) % gridDim.x +
-                          (seat.team == p.team ? 0 : gridDim.x);
+        unsigned number = wni_first_tile(&p, gridDim.x, blockIdx.x, seat.team);
         for (; number < p.tiles; number += WNI_TEAMS * gridDim.x)
             visit(p, Tile{number, number / p.tiles_across << p.log_tall,
                           number % p.tiles_across << p.log_wide});

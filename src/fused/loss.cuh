@@ -134,9 +134,12 @@ __device__ __forceinline__ bool run_loss(Worker &me, const Job &job, const Early
         return false;
     unsigned units = wni_units(scorer.width), row = me.thread() / WNI_UNIT;
     Quad *outputs = me.shared + me.seat->early, *deltas = outputs;
-    auto each = [&](auto visit) {
-        for (unsigned c = scorer.first_column; c < units * WNI_UNIT; c += WNI_UNIT)
-            visit(c, c < scorer.width ? (&outputs->x)[float_at(row, c)] : -INFINITY);
+    auto each = [&](auto visit) { /* without their last bits, lest a tag break a tie */
+                                  for (unsigned c = scorer.first_column; c < units * WNI_UNIT;
+                                       c += WNI_UNIT)
+                                      visit(c, c < scorer.width
+                                                   ? tagged((&outputs->x)[float_at(row, c)], 0)
+                                                   : -INFINITY);
     };
     scorer.look(each);
     float right = scorer.judge(each);

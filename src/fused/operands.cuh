@@ -77,6 +77,7 @@ struct Early {
             /* Asking for all of it through a long wait would fill the cache's bandwidth. */
             me.get(first);
             me.keep_asking([&] { ask(me); }, missing);
+            finish_copies(); /* a wait that gives up has just asked */
         }
     }
 };
@@ -95,7 +96,7 @@ struct Late {
           stride(job.late.stride), left(uniform(job.late.count))
     {
         for (Quad &q : quads)
-            q = tagged({}, me.tag);
+            q = tagged(Quad{}, me.tag);
 #pragma unroll
         for (int i = 0; i < AHEAD; i++)
             ask(i);

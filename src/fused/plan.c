@@ -189,8 +189,7 @@ static uint32_t most_jobs(const wni_fused_plan *plan)
     for (int i = 0; i < teams; i++) {
         int64_t count = 0;
         for (const wni_phase *p = plan->phases; p < plan->phases + plan->phase_count; p++) {
-            int first = (i + plan->blocks - p->first_block) % plan->blocks +
-                        (i / plan->blocks == p->team ? 0 : plan->blocks);
+            int first = wni_first_tile(p, plan->blocks, i % plan->blocks, i / plan->blocks);
             count += wni_ceil_div(wni_max(0, p->tiles - first), teams);
         }
         most = wni_max(most, count);

@@ -138,6 +138,12 @@ WNI_FORMULA uint32_t wni_tag_of(const wni_fused_plan *plan, int t)
     return (plan->first_step + (uint32_t)t) >> 1 & 1;
 }
 
+/* The first of a team's tiles in a phase. The others follow, WNI_TEAMS * blocks apart. */
+WNI_FORMULA int32_t wni_first_tile(const wni_phase *p, int32_t blocks, int32_t block, int32_t team)
+{
+    return (block + blocks - p->first_block) % blocks + (team == p->team ? 0 : blocks);
+}
+
 /* Lays a task out for this many multiprocessors. Returns why it cannot, or NULL. */
 const char *wni_fused_lay_out(wni_fused_plan *plan, int blocks);
 

@@ -6,27 +6,34 @@
 
 constexpr int THREADS = 256;
 
-static __device__ int64_t source_row(const wni_fused_plan &plan, int t, int row)
+static __device__ uint32_t *targets_of(const wni_fused_plan &plan, int t, int row)
 {
-    return wni_step_row(&plan.order, plan.clock->run_steps + t, row);
+    return in_scratch<uint32_t>(plan, plan.targets) +
+           (t * plan.order.batch + row) * plan.target_words;
 }
 
-/* A block gathers 16 rows of a batch into a row of units, a thread a quad at a time. */
+/* A block gathers 16 rows of a batch: their targets, and their inputs as a row of units. */
 template <class Input>
-static __global__ void stage_inputs(const __grid_constant__ wni_fused_plan plan,
-                                    const wni_state *state)
+static __global__ void stage_rows(const __grid_constant__ wni_fused_plan plan,
+                                  const wni_state *state)
 {
-    __shared__ const Input *rows[WNI_UNIT];
-    int t = blockIdx.x, width = plan.layers[0].inputs;
-    if (int row = blockIdx.y * WNI_UNIT + threadIdx.x; threadIdx.x < WNI_UNIT)
-        rows[threadIdx.x] =
-            row < rows_of_step(plan, t)
-                ? static_cast<const Input *>(plan.all_inputs) + source_row(plan, t, row) * width
-                : nullptr;
+    __shared__ int64_t sources[WNI_UNIT];
+    int t = blockIdx.x, first = blockIdx.y * WNI_UNIT, width = plan.layers[0].inputs;
+    int rows = min(WNI_UNIT, rows_of_step(plan, t) - first), words = plan.target_words;
+    if (int row = threadIdx.x; row < rows)
+        sources[row] = wni_step_row(&plan.order, plan.clock->run_steps + t, first + row);
     __syncthreads();
+    uint32_t *targets = targets_of(plan, t, first);
+#pragma unroll 4
+    for (int i = threadIdx.x; i < rows * words; i += THREADS)
+        targets[i] = plan.all_targets[sources[i / words] * words + i % words];
 
+    auto source = [&](int row) {
+        return row < rows ? static_cast<const Input *>(plan.all_inputs) + sources[row] * width
+                          : nullptr;
+    };
     Spot within = spot_at(threadIdx.x % WNI_QUADS);
-    const Input *upper = rows[2 * within.row], *lower = rows[2 * within.row + 1];
+    const Input *upper = source(2 * within.row), *lower = source(2 * within.row + 1);
     Quad *units = in_scratch(plan, unit_word(plan.inputs, blockIdx.y, 0) + t * plan.input_words);
 #pragma unroll 4
     for (unsigned slot = threadIdx.x; slot < wni_units(width) * WNI_QUADS; slot += THREADS) {
@@ -46,22 +53,17 @@ static __global__ void stage_inputs(const __grid_constant__ wni_fused_plan plan,
     }
 }
 
-/* A warp gathers a step's targets, and works out its pace and what its loss is divided by. */
+/* A warp works out a step's pace, and what its loss is divided by. */
 static __global__ void stage_steps(const __grid_constant__ wni_fused_plan plan,
                                    const wni_state *state)
 {
-    int t = blockIdx.x, words = plan.target_words;
-    uint32_t *targets = in_scratch<uint32_t>(plan, plan.targets) + t * plan.order.batch * words;
+    int t = blockIdx.x;
     double weight = 0;
-    for (int row = threadIdx.x; row < rows_of_step(plan, t); row += WARP) {
-        const uint32_t *from = plan.all_targets + source_row(plan, t, row) * words;
-        for (int i = 0; i < words; i++)
-            targets[row * words + i] = from[i];
-        /* After a bad label the device has halted, and it must not be used as an index. */
+    /* After a bad label the device has halted, and it must not be used as an index. */
+    for (int row = threadIdx.x; row < rows_of_step(plan, t); row += WARP)
         weight += plan.loss.kind == WN_CROSS_ENTROPY && !state->halted
-                      ? wni_class_weight(&plan.loss, *from)
-                      : words;
-    }
+                      ? wni_class_weight(&plan.loss, *targets_of(plan, t, row))
+                      : plan.target_words;
     weight = sum_of_lanes(weight, WARP);
     if (threadIdx.x > 0)
         return;
@@ -75,7 +77,7 @@ WNI_LAUNCHER(wni_fused_stage_cuda)
 {
     auto &plan = *static_cast<const wni_fused_plan *>(arguments);
     dim3 grid(plan.steps, wni_units(plan.order.batch));
-    auto kernel = plan.pixels ? stage_inputs<uint8_t> : stage_inputs<float>;
+    auto kernel = plan.pixels ? stage_rows<uint8_t> : stage_rows<float>;
     kernel<<<grid, THREADS, 0, stream_of(machine)>>>(plan, machine->state);
     stage_steps<<<plan.steps, WARP, 0, stream_of(machine)>>>(plan, machine->state);
 }

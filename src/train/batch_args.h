@@ -2,6 +2,7 @@
 #ifndef WNI_BATCH_ARGS_H
 #define WNI_BATCH_ARGS_H
 
+#include "ops/elementwise/formulas.h"
 #include "ops/random/order.h"
 #include "optim/update.h"
 
@@ -16,12 +17,6 @@ typedef struct {
     float *inputs;
     uint32_t *targets;
 } wni_batch_args;
-
-/* pixel / 255 to the last bit, without a division. */
-WNI_FORMULA float wni_brightness(uint8_t pixel)
-{
-    return (float)pixel * 0x1.01p-8f + (float)pixel * 0x1.010102p-24f;
-}
 
 /* Reports a label that is not one of the classes. */
 typedef struct {

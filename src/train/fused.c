@@ -12,13 +12,13 @@ struct wni_fused {
     const wni_tracked *tracked[WNI_FUSED_LAYERS][2]; /* each layer's weight and bias */
 };
 
-/* Past this many multiply-adds in the mean layer, a step is left to the large matrix products. */
-static const double most_that_pays = 3e8;
+/* Past this many multiply-adds in the mean layer, the large matrix products are mostly faster. */
+static const double most_that_pays[] = {[WN_FP32] = 1e9, [WN_BF16] = 4e8};
 
 static const wni_tracked *tracked_for(const wn_optimizer *optimizer, const wn_tensor *parameter)
 {
     for (int i = 0; parameter && i < optimizer->count; i++)
-        if (optimizer->tracked[i].parameter->node == parameter->node && !parameter->node->frozen)
+        if (optimizer->tracked[i].parameter->node == parameter->node)
             return &optimizer->tracked[i];
     return NULL;
 }
@@ -37,7 +37,7 @@ static const char *describe_model(const wni_run *run, wni_fused *fused)
         tracked[0] = tracked_for(run->optimizer, next->weight);
         tracked[1] = tracked_for(run->optimizer, next->bias);
         if (!tracked[0] || !tracked[1])
-            return "a layer is frozen, has no bias, or is not in the optimizer";
+            return "a layer has no bias, or is not in the optimizer";
         wni_fused_layer *layer = &plan->layers[plan->layer_count];
         layer->outputs = (int32_t)wni_min(next->weight->shape.dims[0], INT32_MAX);
         layer->inputs = (int32_t)wni_min(next->weight->shape.dims[1], INT32_MAX);
@@ -79,8 +79,9 @@ static const char *prepare(const wni_run *run, wni_fused *fused)
     for (int l = 0; l < plan->layer_count; l++)
         weights += (double)plan->layers[l].inputs * plan->layers[l].outputs;
     if (run->options.engine != WN_FUSED &&
-        weights * (double)run->order.batch > most_that_pays * plan->layer_count)
-        return "a step this large is recorded unless WN_FUSED is chosen";
+        weights * (double)run->order.batch >
+            most_that_pays[run->ctx->options.precision] * plan->layer_count)
+        return "a step this large is usually faster as a recording";
     fused->class_weights = wni_hold(run->options.loss.class_weights);
     fused->scratch = wni_block_try(run->ctx, (size_t)plan->scratch_words * WNI_WORD_BYTES);
     return fused->scratch ? NULL : "the device has too little free memory";

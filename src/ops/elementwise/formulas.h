@@ -20,6 +20,12 @@ WNI_FORMULA int32_t wni_to_int32(float x)
                                 : 0;
 }
 
+/* pixel / 255 to the last bit, without a division. */
+WNI_FORMULA float wni_brightness(uint8_t pixel)
+{
+    return (float)pixel * 0x1.01p-8f + (float)pixel * 0x1.010102p-24f;
+}
+
 #define WNI_ACTIVATION_FORMULAS(constant, name, needs_x, value, slope)                             \
     X(OF_##constant, float, float, 1, false, wni_activation_value(constant, a))                    \
     X(BACK_##constant, float, float, 3, false, wni_through(constant, a, b, c))
@@ -64,7 +70,7 @@ WNI_FORMULA int32_t wni_to_int32(float x)
     X(INT_TO_FLOAT, int32_t, float, 1, false, a)                                                   \
     X(INT_TO_BYTE, int32_t, uint8_t, 1, false, a > 255 ? 255 : a > 0 ? a : 0)                      \
     X(BYTE_TO_FLOAT, uint8_t, float, 1, false, a)                                                  \
-    X(PIXEL, uint8_t, float, 1, false, (float)a / 255)                                             \
+    X(PIXEL, uint8_t, float, 1, false, wni_brightness(a))                                          \
     X(BYTE_TO_INT, uint8_t, int32_t, 1, false, a)                                                  \
     X(INDEX, int32_t, int32_t, 0, false, i)                                                        \
     WNI_ACTIVATIONS(WNI_ACTIVATION_FORMULAS)
