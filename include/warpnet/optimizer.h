@@ -28,7 +28,9 @@ typedef struct {
 wn_optimizer *wn_adamw(wn_tensors parameters, const wn_adamw_options *options);
 
 /* Applies the gradients that the parameters have collected, and clears them. With a clip_norm, all
- * are first scaled down alike until their joint norm is at most that, as by clip_grad_norm_. */
+ * are first scaled down alike until their joint norm is at most that, as by clip_grad_norm_.
+ * A parameter that collected none has a gradient of zero, so momentum and weight decay still move
+ * it, where PyTorch would skip it; wn_set_frozen stops that. */
 wn_status wn_step(wn_optimizer *optimizer);
 /* Sets the rate of later steps, replayed ones too, without waiting for the device. */
 wn_status wn_set_lr(wn_optimizer *optimizer, float lr);

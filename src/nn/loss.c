@@ -190,6 +190,8 @@ bool wni_settle_loss(wn_loss_options *options, const wn_shape *outputs, const wn
     if (options->kind == WN_DEFAULT_LOSS)
         options->kind = targets->dtype == WN_FLOAT32 ? WN_MSE : WN_CROSS_ENTROPY;
     options->delta = options->delta != 0 ? options->delta : 1;
+    if (options->delta != 1 && options->kind != WN_HUBER)
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "delta applies only to WN_HUBER");
     if (options->function && (options->label_smoothing != 0 || options->class_weights))
         wni_fail(ctx, WN_ERROR_ARGUMENT,
                  "label_smoothing and class_weights do not apply to a function of your own");
@@ -227,6 +229,9 @@ wn_tensor *wn_mse(const wn_tensor *outputs, const wn_tensor *targets)
 
 wn_tensor *wn_huber(const wn_tensor *outputs, const wn_tensor *targets, float delta)
 {
+    wn_context *ctx = WNI_OPERANDS(__func__, outputs, targets);
+    if (ctx && delta == 0) /* which only in a struct of options means the default */
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "delta is 0; give a number above 0");
     return loss(__func__, outputs, targets, (wn_loss_options){.kind = WN_HUBER, .delta = delta});
 }
 

@@ -17,6 +17,7 @@ struct wn_optimizer {
     wni_block *clock; /* one wni_clock */
     wni_tracked *tracked;
     int count;
+    bool mid_step; /* wn_fit is working out its gradients */
 };
 
 extern const wni_kind wni_optimizer_kind;

@@ -156,6 +156,9 @@ wn_status wn_step(wn_optimizer *optimizer)
     wn_context *ctx = wni_enter(__func__, optimizer, &wni_optimizer_kind);
     if (!ctx)
         return wni_refusal(optimizer);
+    if (optimizer->mid_step)
+        return wni_fail(ctx, WN_ERROR_STATE,
+                        "wn_fit is using this optimizer; a loss function only returns its loss");
     wni_begin(ctx);
     wn_tensor *squares = optimizer->clip_norm > 0 ? squared_norm(optimizer) : NULL;
     tell_clock(optimizer, WNI_CLOCK_TICK, (wni_clock){0});

@@ -21,12 +21,14 @@ static void step(const wni_run *run, int64_t rows)
     bool plain = !run->options.loss.function && !run->ctx->ranks;
     if (plain)
         overwrite_gradients(run, true);
+    run->optimizer->mid_step = true;
     if (run->ctx->ranks) {
         wni_learn_share(run, inputs, targets, rows);
     } else {
         wn_tensor *outputs = wni_run_layers(run->model, inputs, true);
         wn_backward(wni_loss(outputs, targets, &run->options.loss, run->tally, 0));
     }
+    run->optimizer->mid_step = false;
     wn_step(run->optimizer);
     if (plain)
         overwrite_gradients(run, false);

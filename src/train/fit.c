@@ -46,6 +46,8 @@ static bool settle_options(wni_run *run)
         (o->validation && !wni_settle_task(run->model, o->validation, &o->loss)))
         return false;
     o->batch = wni_min(o->batch ? o->batch : 32, run->data->rows);
+    if ((o->decay_epochs || o->decay != 0) && o->schedule != WN_STEP_DECAY)
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "decay and decay_epochs apply only to WN_STEP_DECAY");
     o->decay = o->decay != 0 ? o->decay : 0.1f;
     expect_at_least(ctx, "epochs", o->epochs, 1);
     expect_at_least(ctx, "batch", o->batch, 1);
@@ -85,6 +87,20 @@ static void start_augmenting(wni_run *run)
     run->data = copy ? copy : run->data;
 }
 
+/* Clears the gradients, and sets the clock, from which the device knows a step's rate and rows. */
+static void prepare_optimizer(const wni_run *run)
+{
+    const wn_fit_options *o = &run->options;
+    wn_zero_grad(wn_parameters(run->model));
+    for (int i = 0; i < run->optimizer->count; i++) /* it may hold others too */
+        wn_zero_grad(WN_TENSORS(run->optimizer->tracked[i].parameter));
+    int64_t epoch_steps = wni_epoch_steps(&run->order);
+    wni_start_run(run->optimizer,
+                  (wni_schedule){o->schedule, o->epochs * epoch_steps, o->warmup_steps,
+                                 o->decay_epochs * epoch_steps, o->decay},
+                  run->step);
+}
+
 /* Nothing is changed unless the labels are sound. */
 static void start(wni_run *run, wn_fit_result *result)
 {
@@ -98,17 +114,9 @@ static void start(wni_run *run, wn_fit_result *result)
                              !o->in_order};
     run->tally = wni_block_new(ctx, sizeof(wni_tally));
     wni_set_bytes(ctx, wni_block_write(run->tally), 0, sizeof(wni_tally));
-    wn_zero_grad(wn_parameters(run->model));
-    for (int i = 0; i < run->optimizer->count; i++) /* it may hold others too */
-        wn_zero_grad(WN_TENSORS(run->optimizer->tracked[i].parameter));
     run->best.model = o->patience ? wn_copy_model(run->model) : NULL;
     wni_checkpoint_open(run, &result->last);
-
-    int64_t epoch_steps = wni_epoch_steps(&run->order);
-    wni_start_run(run->optimizer,
-                  (wni_schedule){o->schedule, o->epochs * epoch_steps, o->warmup_steps,
-                                 o->decay_epochs * epoch_steps, o->decay},
-                  run->step);
+    prepare_optimizer(run);
     if (wni_distorts(&o->augment))
         start_augmenting(run);
     wni_check_ranks_alike(run); /* first, since NCCL waits for all ranks even to record a sum */
@@ -223,6 +231,10 @@ static void run_epochs(wni_run *run, wn_fit_result *result)
     wni_progress progress = wni_progress_start(run);
     model->history_count = 0;
     while (run->step < last && !ctx->status && has_patience(run)) {
+        if (o->on_epoch && result->steps) { /* it may have changed labels, or made steps itself */
+            wni_check_labels(run->data, model->outputs);
+            prepare_optimizer(run);
+        }
         wn_epoch epoch = run_epoch(run, last, &progress);
         if (ctx->status || !wni_reserve(ctx, &model->history, model->history_count, sizeof epoch))
             break;

@@ -290,7 +290,8 @@ TEST(ranks_that_start_unlike_are_refused)
     joined = open_rank(1);
     t = new_task(joined, PLAIN);
     wn_fit(t.model, t.optimizer, wn_dataset_from(t.inputs, t.targets),
-           &(wn_fit_options){.epochs = 1, .quiet = true, .loss.delta = 1 + (float)rank});
+           &(wn_fit_options){
+               .epochs = 1, .quiet = true, .loss.label_smoothing = 0.1f * (float)(rank > 0)});
     assert_ends_with(joined, WN_ERROR_ARGUMENT, "differ at the start of wn_fit");
 
     joined = open_rank(1);

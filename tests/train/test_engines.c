@@ -57,12 +57,12 @@ static trainee set_up(wn_context *c, const task *t, wn_engine engine)
         .epochs = 1,
         .batch = t->batch,
         .loss = {.kind = t->loss,
-                 .delta = 0.3f,
+                 .delta = t->loss == WN_HUBER ? 0.3f : 0,
                  .label_smoothing = t->smoothing,
                  .class_weights = t->class_weights ? wn_uniform(c, classes, 0, 2) : NULL},
         .schedule = t->schedule,
         .warmup_steps = t->schedule ? 2 : 0,
-        .decay_epochs = 1,
+        .decay_epochs = t->schedule == WN_STEP_DECAY,
         .quiet = true,
         .engine = engine};
     return it;
@@ -303,6 +303,82 @@ TEST(the_host_only_reads_an_epochs_results)
     }
 }
 
+/* Makes a step that moves nothing, and leaves gradients behind. */
+static bool take_a_step_and_gradients(const wn_epoch *epoch, void *user)
+{
+    const trainee *it = user;
+    (void)epoch;
+    wn_step(it->optimizer);
+    wn_backward(wn_sum(wn_forward(it->model, wn_inputs(it->data)), WN_ALL));
+    return true;
+}
+
+TEST(a_callbacks_steps_and_gradients_leave_the_run_as_it_is)
+{
+    task t = {WIDTHS(4, 8, 3), 10, 8, WN_TANH, .sgd = {.lr = 0.1f}, .schedule = WN_COSINE};
+    for (int i = 0; i < 4; i++) {
+        wn_engine engine = i % 2 ? WN_RECORDED : WN_FASTEST;
+        wn_context *other = open_with((wn_open_options){.seed = 1});
+        reopen_with((wn_open_options){.seed = 1});
+        trainee it = set_up(ctx, &t, engine), undisturbed = set_up(other, &t, engine);
+        it.options.epochs = undisturbed.options.epochs = 6;
+        it.options.in_order = undisturbed.options.in_order = i / 2;
+        it.options.on_epoch = take_a_step_and_gradients;
+        it.options.user = &it;
+        assert_near(train(&it).last.lr, train(&undisturbed).last.lr, 0);
+        assert_same_moves(it.model, undisturbed.model, it.model, 0);
+        wn_close(other);
+    }
+}
+
+static bool spoil_a_label(const wn_epoch *epoch, void *data)
+{
+    (void)epoch;
+    wn_assign(wn_slice(wn_targets(data), 0, 7, 8),
+              wn_tensor_from_int32(ctx, WN_SHAPE(1), (int32_t[]){-1}));
+    return true;
+}
+
+TEST(a_bad_label_from_a_callback_is_named)
+{
+    task t = {WIDTHS(4, 8, 3), 10, 4, WN_TANH, .class_weights = true};
+    trainee it = set_up(ctx, &t, WN_FASTEST);
+    it.options.epochs = 2;
+    it.options.on_epoch = spoil_a_label;
+    it.options.user = it.data;
+    assert_int_equal(train(&it).steps, 3);
+    assert_error(WN_ERROR_VALUE, "label -1 in row 7");
+}
+
+static wn_tensor *stepping_loss(const wn_tensor *logits, const wn_tensor *labels, void *optimizer)
+{
+    wn_step(optimizer);
+    return wn_cross_entropy(logits, labels);
+}
+
+TEST(a_loss_function_may_not_step)
+{
+    trainee it = set_up(ctx, small_tasks, WN_FASTEST);
+    it.options.loss = (wn_loss_options){.function = stepping_loss, .user = it.optimizer};
+    train(&it);
+    assert_error(WN_ERROR_STATE, "a loss function only returns its loss");
+    assert_int_equal(wn_step(it.optimizer), WN_OK);
+}
+
+/* The last ReLU leaves every output at zero, so the first class wins, which no row has. */
+TEST(among_equal_outputs_the_first_is_the_answer)
+{
+    wn_model *net = wn_sequential(ctx, 2);
+    wn_append_dense(net, 2);
+    wn_append_activation(net, WN_RELU);
+    wn_assign(wn_parameters(net).items[1], wn_full(ctx, WN_SHAPE(2), -1));
+    wn_dataset *data =
+        wn_dataset_from(wn_zeros(ctx, WN_SHAPE(16, 2)), wn_integers(ctx, WN_SHAPE(16), 1, 2));
+    wn_optimizer *sgd = wn_sgd(wn_parameters(net), &(wn_sgd_options){.lr = 0.1f});
+    wn_fit_result run = wn_fit(net, sgd, data, &(wn_fit_options){1, 4, .quiet = true});
+    assert_near(run.last.training.accuracy, 0, 0);
+}
+
 static void assert_recorded_because(trainee it, const char *reason)
 {
     wn_fit_result result = train(&it);
@@ -334,4 +410,18 @@ TEST(what_the_engine_does_not_cover_is_recorded_and_says_why)
     wn_append_dropout(it.model, 0.1f);
     wn_append_activation(it.model, WN_TANH);
     assert_recorded_because(it, "more than dense layers");
+}
+
+TEST(a_large_step_is_recorded_sooner_at_bf16)
+{
+    skip_if_quick();
+    skip_unless_fused();
+    task t = {WIDTHS(784, 1024, 10), 1200, 1200, WN_RELU, .pixels = true};
+    trainee it = set_up(ctx, &t, WN_FASTEST);
+    assert_int_equal(train(&it).engine, WN_FUSED);
+    reopen_with((wn_open_options){.precision = WN_BF16});
+    it = set_up(ctx, &t, WN_FASTEST);
+    assert_non_null(strstr(train(&it).why_not_fused, "faster as a recording"));
+    it.options.engine = WN_FUSED;
+    assert_int_equal(train(&it).engine, WN_FUSED);
 }
