@@ -35,8 +35,9 @@ wn_status wn_write_safetensors(wn_tensors tensors, const char *const *names, con
 /* Writes one safetensors file with the layers, the preprocessing, the class names, and the weights
  * under the names of PyTorch's nn.Sequential. Refuses weights that are not finite. */
 wn_status wn_save(const wn_model *model, const char *path);
-/* Reads what wn_save wrote, or the weights of a PyTorch nn.Sequential of Linear layers. Such a file
- * does not say what lies between them, so this takes ReLU; for other models, see below. */
+/* Reads what wn_save wrote, or the weights of a PyTorch nn.Sequential or nn.ModuleList of Linear
+ * layers. Such a file does not say what lies between them, so this takes ReLU; for other models,
+ * see below. */
 wn_model *wn_load(wn_context *ctx, const char *path);
 /* Overwrites the parameters of a model that you built. As in PyTorch's load_state_dict, the file
  * must have exactly the model's names and shapes; if not, the model stays as it is. */

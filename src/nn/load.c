@@ -101,12 +101,18 @@ wn_tensor *wni_saved_tensor(wn_context *ctx, const wni_saved *saved, const char 
     return wni_from_array(ctx, array, WN_FLOAT32, path);
 }
 
+static wn_tensor *read_parameter(wn_context *ctx, const wni_saved *saved, int layer,
+                                 const char *role, wn_shape shape)
+{
+    wni_name name;
+    snprintf(name.text, sizeof name.text, "%d.%s", layer / (1 + saved->listed), role);
+    return wni_saved_tensor(ctx, saved, name.text, shape);
+}
+
 static wn_tensor *next_parameter(const wn_model *model, const wni_saved *saved, const char *role,
                                  wn_shape shape)
 {
-    wni_name name;
-    snprintf(name.text, sizeof name.text, "%d.%s", model->layer_count, role);
-    return wni_saved_tensor(model->object.ctx, saved, name.text, shape);
+    return read_parameter(model->object.ctx, saved, model->layer_count, role, shape);
 }
 
 static void append_dense(wn_model *model, const wni_saved *saved, int64_t outputs, bool bias)
@@ -121,9 +127,9 @@ static bool is_parameter(const wn_model *model, const wni_saved *saved, const ch
 {
     size_t prefix;
     long place = place_in_sequence(name, &prefix);
-    if (place < 0 || place >= model->layer_count)
+    if (place < 0 || place >= wni_ceil_div(model->layer_count, 1 + saved->listed))
         return false;
-    const wni_layer *layer = &model->layers[place];
+    const wni_layer *layer = &model->layers[place * (1 + saved->listed)];
     return (layer->weight && strcmp(name, name_at(saved, place, "weight").text) == 0) ||
            (layer->bias && strcmp(name, name_at(saved, place, "bias").text) == 0);
 }
@@ -220,14 +226,30 @@ static const wni_array *find_at(const wni_saved *saved, long place, const char *
     return wni_archive_find(&saved->archive, name_at(saved, place, role).text);
 }
 
-/* The first place after a Linear layer that has no parameters becomes a ReLU. Other such places, as
- * of Flatten and Dropout, become the identity, so that every parameter keeps its name. */
-static wn_model *build_sequence(wn_context *ctx, const wni_saved *saved)
+static long last_place(const wni_saved *saved)
 {
     long last = -1;
     for (size_t i = 0, prefix; i < saved->archive.count; i++)
         last = wni_max(last, place_in_sequence(saved->archive.arrays[i].name, &prefix));
-    expect_few_layers(ctx, saved, last);
+    return last;
+}
+
+/* An nn.ModuleList leaves no places for its activations, which are calls in `forward`. */
+static bool is_a_list(const wni_saved *saved)
+{
+    long place = saved->description ? 0 : last_place(saved);
+    bool several = place > 0 && place < WNI_MOST_LAYERS;
+    while (several && place >= 0 && find_at(saved, place, "weight"))
+        place--;
+    return several && place < 0;
+}
+
+/* The first place after a Linear layer that has no parameters becomes a ReLU. Other such places, as
+ * of Flatten and Dropout, become the identity, so that every parameter keeps its name. */
+static wn_model *build_sequence(wn_context *ctx, const wni_saved *saved)
+{
+    long last = last_place(saved), spacing = 1 + saved->listed;
+    expect_few_layers(ctx, saved, last * spacing);
     wn_model *model = NULL;
     for (long place = 0; place <= last && !ctx->status; place++) {
         const wni_array *weight = find_at(saved, place, "weight");
@@ -240,7 +262,7 @@ static wn_model *build_sequence(wn_context *ctx, const wni_saved *saved)
                      saved->archive.path, weight->name, wni_show(&weight->shape).text);
         model = model ? model : wn_sequential(ctx, weight->shape.dims[1]);
         for (bool first = model && model->layer_count;
-             model && model->layer_count < place && !ctx->status; first = false)
+             model && model->layer_count < place * spacing && !ctx->status; first = false)
             wn_append_activation(model, first ? WN_RELU : WN_IDENTITY);
         if (model)
             append_dense(model, saved, weight->shape.dims[0], find_at(saved, place, "bias"));
@@ -260,8 +282,10 @@ wn_model *wn_load(wn_context *ctx, const char *path)
     wni_begin(ctx);
     wni_saved saved;
     wn_model *model = NULL;
-    if (wni_saved_open(ctx, &saved, path))
+    if (wni_saved_open(ctx, &saved, path)) {
+        saved.listed = is_a_list(&saved);
         model = saved.description ? build_described(ctx, &saved) : build_sequence(ctx, &saved);
+    }
     if (model) {
         expect_no_other_arrays(model, &saved);
         take_preprocessing(model, &saved);
@@ -279,14 +303,39 @@ void wni_saved_restore(wn_model *model, const wni_saved *saved)
 {
     wn_context *ctx = model->object.ctx;
     wn_tensor **read = wni_calloc(ctx, (size_t)model->parameter_count, sizeof *read);
-    for (int i = 0; read && i < model->parameter_count; i++)
-        read[i] = wni_saved_tensor(ctx, saved, wni_parameter_name(model, i).text,
-                                   model->parameters[i]->shape);
+    for (int l = 0, i = 0; read && l < model->layer_count; l++) {
+        const wni_layer *layer = &model->layers[l];
+        if (layer->weight)
+            read[i++] = read_parameter(ctx, saved, l, "weight", layer->weight->shape);
+        if (layer->bias)
+            read[i++] = read_parameter(ctx, saved, l, "bias", layer->bias->shape);
+    }
     expect_no_other_arrays(model, saved);
     take_preprocessing(model, saved);
     for (int i = 0; read && i < model->parameter_count && !ctx->status; i++)
         wni_copy_bytes(ctx, wni_write(model->parameters[i]), wni_read(read[i]), wni_bytes(read[i]));
     free(read);
+}
+
+static bool has_parameters_at_even_places(const wn_model *model)
+{
+    bool even = true;
+    for (int l = 0; l < model->layer_count; l++)
+        even &= (model->layers[l].weight != NULL) == (l % 2 == 0);
+    return even;
+}
+
+static void tell_of_other_layers(const wn_model *model, const wni_saved *saved)
+{
+    json_t *theirs = json_object_get(saved->description, "layers");
+    json_t *ours = theirs ? wni_layers_to_json(model) : NULL;
+    if (theirs && !ours)
+        wni_fail(model->object.ctx, WN_ERROR_MEMORY, "out of host memory for the layers as JSON");
+    else if (theirs && !json_equal(ours, theirs))
+        wni_tell(model->object.ctx,
+                 "%s is of a model with other activations or dropout; wn_load gives that one",
+                 saved->archive.path);
+    json_decref(ours);
 }
 
 wn_status wn_load_weights(wn_model *model, const char *path)
@@ -296,8 +345,11 @@ wn_status wn_load_weights(wn_model *model, const char *path)
         return wni_refusal(model);
     wni_begin(ctx);
     wni_saved saved;
-    if (wni_saved_open(ctx, &saved, path))
+    if (wni_saved_open(ctx, &saved, path)) {
+        saved.listed = is_a_list(&saved) && has_parameters_at_even_places(model);
         wni_saved_restore(model, &saved);
+        tell_of_other_layers(model, &saved);
+    }
     wni_saved_close(&saved);
     wni_end(ctx, NULL);
     return ctx->status;

@@ -5,6 +5,7 @@
 
 #include "nn/preprocessing.h"
 #include "nn/saved.h"
+#include "readers/notes.h"
 #include "support/disk.h"
 
 static wn_model *every_layer(void)
@@ -141,6 +142,35 @@ TEST(a_sequence_of_pytorch_keeps_its_places)
     assert_error(WN_ERROR_FORMAT, "1.weight, of shape [2], is not of a Linear layer");
     assert_null(wn_load(ctx, put_text("model.pt", "PK\3\4")));
     assert_error(WN_ERROR_FORMAT, "PyTorch's .pt");
+}
+
+TEST(a_list_of_pytorch_gets_activations_between_its_layers)
+{
+    const char *path = scratch_path("torch.safetensors");
+    wn_write_safetensors(WN_TENSORS(wn_tensor_from(ctx, WN_SHAPE(2, 1), (float[]){1, -1}),
+                                    wn_zeros(ctx, WN_SHAPE(2)),
+                                    wn_tensor_from(ctx, WN_SHAPE(1, 2), (float[]){10, 100}),
+                                    wn_ones(ctx, WN_SHAPE(1))),
+                         (const char *[]){"l.0.weight", "l.0.bias", "l.1.weight", "l.1.bias"},
+                         path);
+    wn_tensor *x = wn_full(ctx, WN_SHAPE(1, 1), 3);
+    assert_values(wn_predict(wn_load(ctx, path), x), 0, 31);
+    wn_model *leaky = wn_mlp(ctx, WN_SHAPE(1, 2, 1), WN_LEAKY_RELU), *bare = wn_sequential(ctx, 1);
+    wn_append_dense(bare, 2);
+    wn_append_dense(bare, 1);
+    wn_load_weights(leaky, path);
+    wn_load_weights(bare, path);
+    assert_values(wn_predict(leaky, x), 1e-5, 28);
+    assert_values(wn_predict(bare, x), 0, -269);
+}
+
+TEST(weights_of_a_model_with_other_activations_get_a_note)
+{
+    listen_with((wn_open_options){0});
+    const char *path = scratch_path("model.safetensors");
+    wn_save(wn_mlp(ctx, WN_SHAPE(2, 3, 4), WN_RELU), path);
+    assert_int_equal(wn_load_weights(wn_mlp(ctx, WN_SHAPE(2, 3, 4), WN_TANH), path), WN_OK);
+    assert_note("other activations");
 }
 
 TEST(the_model_from_pytorch_scores_as_it_does_there)
