@@ -43,7 +43,7 @@ int main(int argc, char **argv)
     wn_model *net = wn_mlp(ctx, WN_SHAPE(8, 16, 3), WN_RELU);
     wn_tensor *inputs = wn_normal(ctx, WN_SHAPE(32, 8), 0, 1);
     wn_gradcheck_result model =
-        wn_gradcheck_model(net, inputs, wn_integers(ctx, WN_SHAPE(32), 0, 3), NULL);
+        wn_gradcheck_model(net, inputs, wn_integers(ctx, WN_SHAPE(32), 0, 3), NULL, NULL);
     print_pass("an 8-16-3 network", model);
 
     trial t = {wn_trainable(inputs), 1};

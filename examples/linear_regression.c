@@ -81,7 +81,7 @@ static double fit(cli *app, const wn_dataset *data, bool intercept, double *foun
 {
     wn_tensor *x = wn_inputs(data), *y = wn_targets(data);
     wn_context *ctx = wn_context_of(x);
-    int64_t count = wn_features(data);
+    int64_t count = wn_input_width(data);
     wn_feature target = wn_output_feature(data, 0);
     wn_get(wn_mean(wn_mul(x, x), 0), gains, count);
     for (int64_t i = 0; i < count; i++) {
@@ -100,8 +100,10 @@ static double fit(cli *app, const wn_dataset *data, bool intercept, double *foun
 
     wn_tensor *w = wn_trainable(wn_zeros(ctx, WN_SHAPE(count + intercept, 1)));
     if (!descend(x, y, w) && !wn_error(ctx))
-        cli_fail(app, CLI_FAILURE,
-                 "the descent has not converged; are some columns nearly the same?");
+        cli_fail(app, CLI_FAILURE, "the descent has not converged; %s",
+                 app->options.precision == WN_BF16
+                     ? "bf16 is too coarse for it, so use --precision fp32"
+                     : "are some columns nearly the same?");
     double spread = wn_item(intercept ? wn_variance(y, WN_ALL, 0) : wn_mean(wn_mul(y, y), WN_ALL));
     double r2 = spread > 0 ? 1 - wn_item(wn_mse(wn_matmul(x, w), y)) / spread : NAN;
 
@@ -122,7 +124,7 @@ static double fit(cli *app, const wn_dataset *data, bool intercept, double *foun
 static void report(cli *app, const wn_dataset *data, const double *found, const float *loose,
                    double r2)
 {
-    int64_t count = wn_features(data);
+    int64_t count = wn_input_width(data);
     const char *target = wn_output_feature(data, 0).column;
     printf("%s from %lld rows, R^2 %.6f\n", target ? target : "y", (long long)wn_rows(data), r2);
     printf("%15.8g  intercept\n", found[count]);
@@ -185,10 +187,10 @@ int main(int argc, char **argv)
     wn_context *ctx = cli_open_for_files(&app);
     table.format = format_of(format);
     wn_dataset *data = file.count ? wn_read_table(ctx, file.items[0], &table) : generate(ctx);
-    size_t terms = (size_t)wn_features(data) + 1;
+    size_t terms = (size_t)wn_input_width(data) + 1;
     double *found = calloc(terms, sizeof *found);
     float *scratch = calloc(3 * terms, sizeof *scratch);
-    if (wn_outputs(data) > 1)
+    if (wn_output_width(data) > 1)
         cli_fail(&app, CLI_USAGE, "--target takes one column");
     else if (!found || !scratch)
         cli_fail(&app, CLI_FAILURE, "out of memory");

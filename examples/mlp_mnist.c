@@ -13,7 +13,7 @@ static const wn_augment_options distortions[] = {
 
 static wn_model *new_model(wn_context *ctx, wn_shape hidden, const wn_dataset *data)
 {
-    wn_model *net = wn_sequential(ctx, wn_features(data));
+    wn_model *net = wn_sequential(ctx, wn_input_width(data));
     for (int i = 0; i < hidden.rank; i++) {
         wn_append_dense(net, hidden.dims[i]);
         wn_append_activation(net, WN_RELU);
@@ -61,16 +61,20 @@ int main(int argc, char **argv)
         flag_choice("--augment", "none|affine|elastic", &augment, "distortions, fresh each epoch"),
         flag_int("--holdout", &holdout, 0, "training images to validate on, in place of the test"),
         flag_choice("--engine", "fastest|fused|recorded|eager", &engine, "how a step runs"),
-        flag_string("--save", "FILE", &save, "where the trained model goes"),
-        flag_string("--load", "FILE", &load, "a model to start from"),
-        flag_string("--checkpoint", "FILE", &checkpoint, "keeps the run, and resumes it"),
-        flag_string("--export-c", "FILE", &export_c, "where the model goes as a C header"),
-        flag_string("--plot", "FILE", &plot, "where the learning curves go, as SVG"),
-        flag_string("--mistakes", "FILE", &mistakes, "where the misread digits go, as PNG"),
+        flag_output("--save", &save, "where the trained model goes"),
+        flag_string("--load", "FILE", &load, "a model to start from, in place of --hidden"),
+        flag_output("--checkpoint", &checkpoint, "keeps the run, and resumes it"),
+        flag_output("--export-c", &export_c, "where the model goes as a C header"),
+        flag_output("--plot", &plot, "where the learning curves go, as SVG"),
+        flag_output("--mistakes", &mistakes, "where the misread digits go, as PNG"),
     };
     cli app;
     if (!cli_parse(&app, argc, argv, "Trains a network on MNIST.", flags, COUNT(flags)))
         return app.status;
+    if (!epochs && !load && (save || export_c)) {
+        cli_fail(&app, CLI_USAGE, "--epochs 0 without --load would write an untrained model");
+        return cli_close(&app, NULL);
+    }
 
     wn_context *ctx = cli_open(&app);
     wn_dataset *train = epochs || holdout ? wn_read_mnist(ctx, data, WN_TRAIN) : NULL;
@@ -107,7 +111,7 @@ int main(int argc, char **argv)
         wn_export_c(net, export_c, NULL);
 
     if (!wn_error(ctx)) {
-        if (epochs)
+        if (run.steps)
             printf("trained in %.3f s on %s: %.1f us a step, %s\n", run.seconds,
                    wn_device_name(ctx), run.us_per_step, wn_engine_name(run.engine));
         printf("%s accuracy %.2f%%, loss %.4f\n", part, 100 * score.accuracy, score.loss);

@@ -6,10 +6,10 @@
 
 static wn_model *new_model(wn_context *ctx, wn_shape hidden, const wn_dataset *data)
 {
-    wn_shape widths = WN_SHAPE(wn_features(data));
+    wn_shape widths = WN_SHAPE(wn_input_width(data));
     for (int i = 0; i < hidden.rank; i++)
         widths.dims[widths.rank++] = hidden.dims[i];
-    widths.dims[widths.rank++] = wn_outputs(data);
+    widths.dims[widths.rank++] = wn_output_width(data);
     return wn_mlp(ctx, widths, WN_RELU);
 }
 
@@ -32,9 +32,9 @@ static double rmse_of(const wn_model *net, const wn_dataset *data)
     wn_tensor *errors = wn_sub(wn_predict(net, wn_inputs(data)), wn_targets(data));
     wn_tensor *squares = wn_mean(wn_mul(errors, errors), 0);
     double sum = 0;
-    for (int64_t k = 0; k < wn_outputs(data); k++)
+    for (int64_t k = 0; k < wn_output_width(data); k++)
         sum += wn_item(wn_slice(squares, 0, k, k + 1)) * pow(wn_output_feature(data, k).scale, 2);
-    return sqrt(sum / (double)wn_outputs(data));
+    return sqrt(sum / (double)wn_output_width(data));
 }
 
 static void report(cli *app, const wn_model *net, const wn_dataset *data)
@@ -45,8 +45,8 @@ static void report(cli *app, const wn_model *net, const wn_dataset *data)
                    : classes ? wn_evaluate(net, held, NULL).accuracy
                              : rmse_of(net, held);
     printf("%s%s from %lld rows, %lld features, ", wn_output_feature(data, 0).column,
-           !classes && wn_outputs(data) > 1 ? " and others" : "", (long long)rows,
-           (long long)wn_features(data));
+           !classes && wn_output_width(data) > 1 ? " and others" : "", (long long)rows,
+           (long long)wn_input_width(data));
     printf(classes ? "%lld classes\n" : "regression\n", (long long)classes);
     if (held)
         printf(classes ? "validation accuracy %.2f%% on %lld rows\n"
@@ -54,7 +54,7 @@ static void report(cli *app, const wn_model *net, const wn_dataset *data)
                classes ? 100 * score : score, (long long)wn_rows(held));
     cli_json_number(app, "rows", (double)rows);
     cli_json_number(app, "rows_dropped", (double)wn_rows_dropped(data));
-    cli_json_number(app, "features", (double)wn_features(data));
+    cli_json_number(app, "features", (double)wn_input_width(data));
     cli_json_number(app, "classes", (double)classes);
     cli_json_number(app, classes ? "validation_accuracy" : "validation_rmse", score);
 }
@@ -77,18 +77,17 @@ int main(int argc, char **argv)
         flag_string("--ignore", "A,B", &table.ignore, "columns to leave out"),
         flag_string("--text", "A,B", &table.text, "columns to read as categories"),
         flag_choice("--task", "auto|classification|regression", &task, "what the target is"),
-        flag_int("--image-size", &side, 0, "resize images to this many pixels a side; 0 chooses"),
+        flag_int("--image-size", &side, 1, "resize images to this many pixels a side"),
         flag_float("--validation", &validation, 0, 0.99f, "the share of the rows to hold out"),
         flag_switch("--tail", &table.split.tail, "hold out the last rows, as for a time series"),
         flag_widths("--hidden", &hidden, "widths of the hidden layers"),
-        flag_int("--epochs", &epochs, 0, "passes over the data; 0 chooses"),
-        flag_int("--batch", &batch, 0, "rows a step; 0 chooses"),
+        flag_int("--epochs", &epochs, 1, "passes over the data (default 10 to 60, by its size)"),
+        flag_int("--batch", &batch, 1, "rows a step (default 32 to 512, by its size)"),
         flag_float("--lr", &adamw.lr, 0, INFINITY, "AdamW's learning rate"),
         flag_float("--weight-decay", &adamw.weight_decay, 0, INFINITY, "AdamW's weight decay"),
-        flag_string("--save", "FILE", &save, "where the trained model goes"),
-        flag_string("--checkpoint", "FILE", &checkpoint,
-                    "keeps the run, and resumes it if it exists"),
-        flag_string("--export-c", "FILE", &header, "where the model goes as a C header"),
+        flag_output("--save", &save, "where the trained model goes"),
+        flag_output("--checkpoint", &checkpoint, "keeps the run, and resumes it if it exists"),
+        flag_output("--export-c", &header, "where the model goes as a C header"),
         flag_string("--prefix", "NAME", &prefix, "of the names in that header"),
         FORMAT_FLAGS(&format),
     };
@@ -100,12 +99,14 @@ int main(int argc, char **argv)
     struct stat info;
     bool images = stat(path, &info) == 0 && S_ISDIR(info.st_mode);
     if (images &&
-        (table.target || table.ignore || table.text || table.split.tail || task == WN_REGRESSION)) {
+        (table.target || table.ignore || table.text || table.split.tail || task == WN_REGRESSION))
         cli_fail(&app, CLI_USAGE,
                  "%s is a folder; --target, --ignore, --text, --tail and --task are for tables",
                  path);
+    else if (!images && side)
+        cli_fail(&app, CLI_USAGE, "%s is no folder, and --image-size is for images", path);
+    if (app.status)
         return cli_close(&app, NULL);
-    }
 
     wn_context *ctx = cli_open_for_files(&app);
     table.task = (wn_task)task;
@@ -123,6 +124,8 @@ int main(int argc, char **argv)
                           .checkpoint_seconds = 5,
                           .on_epoch = until_interrupted};
     choose_length(&fit, (double)wn_rows(data));
+    if (header) /* a bad prefix fails now, and not after the training */
+        wn_export_c(net, "/dev/null", &(wn_export_options){.prefix = prefix});
     cli_catch_interrupt();
     wn_fit(net, wn_adamw(wn_parameters(net), &adamw), data, &fit);
     if (save)

@@ -34,6 +34,7 @@ typedef struct {
         FLAG_SEED,
         FLAG_FLOAT,
         FLAG_STRING,
+        FLAG_OUTPUT,
         FLAG_CHOICE,
         FLAG_WIDTHS,
         FLAG_ARGUMENTS
@@ -53,6 +54,9 @@ flag flag_int(const char *name, int *value, int least, const char *help);
 /* Takes a finite number from `least` to `most`, which may be INFINITY. */
 flag flag_float(const char *name, float *value, float least, float most, const char *help);
 flag flag_string(const char *name, const char *form, const char **value, const char *help);
+/* A file that the program writes. cli_parse fails if it cannot be written, or if it is also another
+ * such file or one of the arguments, so that no run is lost at its end and no data overwritten. */
+flag flag_output(const char *name, const char **value, const char *help);
 /* `choices` is like "cosine|constant", and the value is the place in it, from 0. */
 flag flag_choice(const char *name, const char *choices, int *value, const char *help);
 /* Takes "512,256", or "none". Two of the shape's places stay free, for the inputs and outputs. */

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli.h"
+#include "outputs.h"
 
 enum { MAX_WIDTHS = WN_MAX_DIMS - 2 };
 
@@ -29,6 +29,11 @@ flag flag_float(const char *name, float *value, float least, float most, const c
 flag flag_string(const char *name, const char *form, const char **value, const char *help)
 {
     return (flag){FLAG_STRING, name, form, help, (void *)value, 0, 0};
+}
+
+flag flag_output(const char *name, const char **value, const char *help)
+{
+    return (flag){FLAG_OUTPUT, name, "FILE", help, (void *)value, 0, 0};
 }
 
 flag flag_choice(const char *name, const char *choices, int *value, const char *help)
@@ -229,5 +234,6 @@ bool cli_parse(cli *app, int argc, char **argv, const char *about, const flag *f
     if (!is_device(app->options.device))
         cli_fail(app, CLI_USAGE, "--device takes auto, cpu, cuda or cuda:N, not \"%s\"",
                  app->options.device);
+    check_outputs(app, flags, count, words);
     return !app->status || !cli_close(app, NULL);
 }

@@ -17,9 +17,10 @@ wn_tensor *wn_targets(const wn_dataset *data);
 
 /* These give 0 on an error. */
 int64_t wn_rows(const wn_dataset *data);
-int64_t wn_features(const wn_dataset *data); /* numbers in a row of inputs */
-int64_t wn_classes(const wn_dataset *data);  /* 0 for numbers; may wait for the highest label */
-int64_t wn_outputs(const wn_dataset *data);  /* that a model needs: one a class, or one a target */
+int64_t wn_classes(const wn_dataset *data); /* 0 for numbers; may wait for the highest label */
+/* What a model needs: the numbers in a row of inputs; and one output a class, or one a target. */
+int64_t wn_input_width(const wn_dataset *data);
+int64_t wn_output_width(const wn_dataset *data);
 
 typedef struct {
     double validation; /* the share of the rows to hold out, from 0 to less than 1 */

@@ -24,15 +24,18 @@ typedef struct {
  * that is not frozen. It moves a tensor along its gradient and along random directions, and
  * compares the change in the result with the change that the gradients on the way predict.
  *
- * The function is called many times, each in a scope of its own and with the same random numbers.
+ * The function is called many times, each in a scope of its own and with the same random numbers,
+ * and always at WN_FP32, since the rounding of WN_BF16 would hide a small move.
  * The listed tensors keep their values and gradients; other trainable tensors that the function
  * uses collect gradients. */
 wn_gradcheck_result wn_gradcheck(wn_tensor *(*function)(void *user), void *user, wn_tensors tensors,
                                  const wn_gradcheck_options *options);
 
-/* The same for a model's parameters, named as in its file, under a loss, which may be NULL. */
+/* The same for a model's parameters, under a loss, which may be NULL. By default they are named as
+ * in its file. */
 wn_gradcheck_result wn_gradcheck_model(const wn_model *model, const wn_tensor *inputs,
-                                       const wn_tensor *targets, const wn_loss_options *loss);
+                                       const wn_tensor *targets, const wn_loss_options *loss,
+                                       const wn_gradcheck_options *options);
 
 WN_END_API
 

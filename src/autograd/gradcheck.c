@@ -323,6 +323,8 @@ wn_gradcheck_result wn_gradcheck(wn_tensor *(*function)(void *user), void *user,
         collected[swapped] = tensors.items[swapped]->node->grad;
         tensors.items[swapped]->node->grad = own;
     }
+    wn_precision precision = ctx->options.precision;
+    ctx->options.precision = WN_FP32;
     choose_weights(&c);
     for (int i = 0; i < tensors.count && c.weights && !ctx->status; i++) {
         char name[32];
@@ -332,6 +334,7 @@ wn_gradcheck_result wn_gradcheck(wn_tensor *(*function)(void *user), void *user,
             check_tensor(&c, o.names ? o.names[i] : name, o.directions ? o.directions : 3, &result);
         result.tensor = ctx->status == WN_ERROR_GRADIENT ? i : -1;
     }
+    ctx->options.precision = precision;
     while (swapped--) {
         wni_drop(tensors.items[swapped]->node->grad);
         tensors.items[swapped]->node->grad = collected[swapped];

@@ -16,7 +16,8 @@ static wn_tensor *loss_of(void *user)
 }
 
 wn_gradcheck_result wn_gradcheck_model(const wn_model *model, const wn_tensor *inputs,
-                                       const wn_tensor *targets, const wn_loss_options *loss)
+                                       const wn_tensor *targets, const wn_loss_options *loss,
+                                       const wn_gradcheck_options *options)
 {
     wn_gradcheck_result result = {.tensor = -1, .element = -1};
     wn_context *ctx = wni_enter(__func__, model, &wni_model_kind);
@@ -32,9 +33,11 @@ wn_gradcheck_result wn_gradcheck_model(const wn_model *model, const wn_tensor *i
         texts[i] = wni_parameter_name(model, i);
         names[i] = texts[i].text;
     }
+    wn_gradcheck_options o = options ? *options : (wn_gradcheck_options){0};
+    o.names = o.names ? o.names : names;
     wni_begin(ctx);
-    result = wn_gradcheck(loss_of, &(problem){model, inputs, targets, loss}, wn_parameters(model),
-                          &(wn_gradcheck_options){.names = names});
+    result =
+        wn_gradcheck(loss_of, &(problem){model, inputs, targets, loss}, wn_parameters(model), &o);
     wni_end(ctx, NULL);
     free(texts);
     free(names);

@@ -27,6 +27,7 @@ static void free_columns(wni_columns *columns)
             free(column->categories[k]);
         free(column->categories);
         free(column->name);
+        free(column->unit);
     }
     free(columns->items);
 }
@@ -62,6 +63,16 @@ wni_column *wni_column_add(wn_context *ctx, wni_columns *columns, const char *na
     wni_column *column = &columns->items[columns->count++];
     *column = (wni_column){.name = copy_text(ctx, name), .scale = 1};
     return column->name ? column : NULL;
+}
+
+bool wni_unit_set(wn_context *ctx, wni_column *column, const char *unit)
+{
+    return (column->unit = copy_text(ctx, unit));
+}
+
+bool wni_column_takes(const wni_column *column, bool dates)
+{
+    return !column->unit || dates == (strcmp(column->unit, WNI_DATE_UNIT) == 0);
 }
 
 bool wni_category_add(wn_context *ctx, wni_column *column, const char *name)
@@ -107,9 +118,9 @@ static json_t *append(json_t *array, json_t *item)
 static json_t *column_to_json(const wni_column *column)
 {
     if (!column->category_count)
-        return json_pack("{ss sI sf sf}", "name", column->name, "position",
+        return json_pack("{ss sI sf sf ss*}", "name", column->name, "position",
                          (json_int_t)column->position, "offset", column->offset, "scale",
-                         column->scale);
+                         column->scale, "unit", column->unit);
     json_t *categories = json_array();
     for (int64_t k = 0; k < column->category_count; k++)
         categories = append(categories, json_string(column->categories[k]));
@@ -181,9 +192,11 @@ static bool column_from_json(wn_context *ctx, json_t *json, wni_columns *columns
         return false;
     column->position = position;
     json_t *categories = json_object_get(json, "categories");
+    const char *unit = NULL;
     if (!categories)
-        return !json_unpack(json, "{sF sF}", "offset", &column->offset, "scale", &column->scale) &&
-               column->scale > 0;
+        return !json_unpack(json, "{sF sF s?s}", "offset", &column->offset, "scale", &column->scale,
+                            "unit", &unit) &&
+               column->scale > 0 && (!unit || wni_unit_set(ctx, column, unit));
     for (size_t k = 0; k < json_array_size(categories); k++) {
         const char *category = json_string_value(json_array_get(categories, k));
         if (!category || !wni_category_add(ctx, column, category))

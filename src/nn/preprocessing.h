@@ -7,12 +7,16 @@
 
 struct json_t; /* Jansson's */
 
+#define WNI_DATE_UNIT "seconds since 1970"
+
 /* A column of numbers is one feature: (float)((value - offset) / scale), computed in double. A
  * column of text is one feature a category: 1 for the row's category and 0 for the others. */
 typedef struct {
     char *name;       /* users' text, in UTF-8, as are the categories */
     int64_t position; /* in the file that it was read from */
     double offset, scale;
+    /* What stood beside its numbers, such as "kg" or ""; WNI_DATE_UNIT; or NULL if not known. */
+    char *unit;
     int64_t category_count; /* 0 for numbers */
     char **categories;
 } wni_column;
@@ -46,7 +50,11 @@ void wni_preprocessing_release(wni_preprocessing *p);
 
 /* Adds a column of numbers with offset 0 and scale 1. The pointer lasts until the next is added. */
 wni_column *wni_column_add(wn_context *ctx, wni_columns *columns, const char *name);
+bool wni_unit_set(wn_context *ctx, wni_column *column, const char *unit);
 bool wni_category_add(wn_context *ctx, wni_column *column, const char *name);
+
+/* Whether a column may be given dates, or else numbers. */
+bool wni_column_takes(const wni_column *column, bool dates);
 
 static inline int64_t wni_column_features(const wni_column *column)
 {

@@ -79,7 +79,7 @@ int64_t wn_rows(const wn_dataset *data)
     return wni_enter(__func__, data, &wni_dataset_kind) ? data->rows : 0;
 }
 
-int64_t wn_features(const wn_dataset *data)
+int64_t wn_input_width(const wn_dataset *data)
 {
     return wni_enter(__func__, data, &wni_dataset_kind) ? data->features : 0;
 }
@@ -97,7 +97,7 @@ int64_t wn_classes(const wn_dataset *data)
     return highest >= 0 ? (int64_t)highest + 1 : 0;
 }
 
-int64_t wn_outputs(const wn_dataset *data)
+int64_t wn_output_width(const wn_dataset *data)
 {
     if (!wni_enter(__func__, data, &wni_dataset_kind))
         return 0;

@@ -17,6 +17,11 @@ bool wni_settle_task(const wn_model *model, const wn_dataset *data, wn_loss_opti
                  model->inputs, data->features);
         return false;
     }
+    if (data->preprocessing && data->preprocessing->targets.count &&
+        loss->kind == WN_BINARY_CROSS_ENTROPY)
+        wni_fail(ctx, WN_ERROR_ARGUMENT,
+                 "binary cross-entropy needs targets from 0 to 1, and a file's are classes or are "
+                 "standardised; for two classes, use two outputs and the default loss");
     return wni_settle_loss(loss, &WN_SHAPE(data->rows, model->outputs), data->targets);
 }
 

@@ -64,12 +64,24 @@ TEST(each_kind_of_wrong_gradient_is_caught_and_its_tensor_named)
     }
 }
 
+TEST(a_context_at_bf16_is_checked_at_fp32_and_stays_at_bf16)
+{
+    reopen_with((wn_open_options){.precision = WN_BF16});
+    wn_model *net = wn_mlp(ctx, WN_SHAPE(8, 16, 10), WN_TANH);
+    network n = network_of(net, 32, 8);
+    assert_int_equal(wn_gradcheck_model(net, n.inputs, n.labels, NULL, NULL).status, WN_OK);
+    wn_tensor *x = wn_full(ctx, WN_SHAPE(1, 1), 1.001f);
+    assert_values(wn_matmul(x, x), 0, 1);
+    wn_gradcheck_model(net, n.inputs, n.labels, NULL, &(wn_gradcheck_options){.tolerance = -1});
+    assert_error(WN_ERROR_ARGUMENT, "must not be negative");
+}
+
 TEST(a_deep_relu_network_raises_no_false_alarm_and_hides_no_fault)
 {
     skip_if_quick();
     wn_model *deep = wn_mlp(ctx, WN_SHAPE(784, 256, 256, 256, 256, 256, 10), WN_RELU);
     network n = network_of(deep, on_gpu() ? 256 : 16, 784);
-    wn_gradcheck_result result = wn_gradcheck_model(deep, n.inputs, n.labels, NULL);
+    wn_gradcheck_result result = wn_gradcheck_model(deep, n.inputs, n.labels, NULL, NULL);
     assert_int_equal(result.status, WN_OK);
     assert_true(result.noise < 0.02);
     n.faulty = 2;

@@ -65,6 +65,26 @@ class MlpTrain(Case):
         self.call(*words)
         self.assertEqual(whole.read_bytes(), resumed.read_bytes())
 
+    def test_a_bad_output_is_refused_before_any_training(self) -> None:
+        self.write_points()
+        data = (self.folder / "t.csv").read_bytes()
+        (self.folder / "link").symlink_to("t.csv")
+        for status, message, *words in (
+            (1, "cannot write nowhere/m: No such file", "--save", "nowhere/m"),
+            (1, "cannot write .: Is a directory", "--save", "."),
+            (1, "my-model", "--export-c", "m.h", "--prefix", "my-model"),
+            (2, "--save would overwrite link", "--save", "link"),
+            (2, "--save and --checkpoint both name ./m", "--save", "m", "--checkpoint", "./m"),
+            (2, "--epochs takes a whole number from 1", "--epochs", "0"),
+            (2, "--image-size is for images", "--image-size", "8"),
+        ):
+            errors = self.call(TRAIN, "t.csv", *words, status=status).stderr
+            self.assertIn(message, errors)
+            self.assertNotIn("epoch 1", errors)
+        self.assertEqual((self.folder / "t.csv").read_bytes(), data)
+        errors = self.call(EXAMPLES / "mlp_mnist", "--epochs", 0, "--save", "m", status=2).stderr
+        self.assertIn("would write an untrained model", errors)
+
     def test_the_exported_header_compiles(self) -> None:
         self.write_points()
         self.call(TRAIN, "t.csv", "--epochs", 1, "--export-c", "net.h", "--prefix", "side")

@@ -81,8 +81,11 @@ class Mnist(Case):
 
     def test_a_picture_that_fails_is_reported_and_the_model_is_kept(self) -> None:
         for flag in "--plot", "--mistakes":
-            words = *self.mnist, "--epochs", 1, "--save", flag[2:], flag, "no/such"
-            self.assertIn("cannot write no/such", self.report(*words, status=1)["error"])
+            words = *self.mnist, "--epochs", 1, "--save", flag[2:], flag
+            self.assertIn("cannot write no/such", self.report(*words, "no/such", status=1)["error"])
+            self.assertFalse((self.folder / flag[2:]).exists())  # it failed before any training
+            report = self.report(*words, "/dev/full", status=1)
+            self.assertIn("cannot write /dev/full", report["error"])
             self.assertTrue((self.folder / flag[2:]).exists())
         report = self.report(*self.mnist, "--epochs", 0, "--plot", "curves.svg", status=1)
         self.assertIn("no epoch was run", report["error"])

@@ -95,7 +95,7 @@ TEST(the_real_test_digits_load)
 {
     wn_dataset *data = wn_read_mnist(ctx, data_path("mnist"), WN_TEST);
     assert_int_equal(wn_rows(data), 10000);
-    assert_int_equal(wn_features(data), 784);
+    assert_int_equal(wn_input_width(data), 784);
     const double *digits = values_of(wn_targets(data));
     assert_true(digits[0] == 7 && digits[1] == 2 && digits[9999] == 6);
 }

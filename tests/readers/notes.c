@@ -43,11 +43,11 @@ const char *rows_of(const wn_dataset *data)
         return wn_error_message(ctx);
     const double *x = values_of(wn_inputs(data)), *y = values_of(wn_targets(data));
     for (int64_t row = 0; row < wn_rows(data); row++) {
-        for (int64_t k = 0; k < wn_features(data); k++)
+        for (int64_t k = 0; k < wn_input_width(data); k++)
             to = put_value(to, wn_input_feature(data, k), *x++);
         if (wn_classes(data))
             to = put_value(to, wn_output_feature(data, (int64_t)*y++), 1);
-        for (int64_t k = 0; !wn_classes(data) && k < wn_outputs(data); k++)
+        for (int64_t k = 0; !wn_classes(data) && k < wn_output_width(data); k++)
             to = put_value(to, wn_output_feature(data, k), *y++);
         to[-1] = ';';
     }

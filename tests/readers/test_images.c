@@ -182,11 +182,11 @@ TEST(a_folder_is_a_class_and_litter_is_passed_over)
     assert_values(wn_targets(test), 0, 2);
     assert_values(wn_inputs(test), 0, 76, 76, 76, 76);
     put_png("set/cat/red.png", 1, 1, 3, (uint8_t[]){255, 0, 0});
-    assert_int_equal(wn_features(wn_read_images(ctx, scratch_path("set"), NULL)), 32 * 32 * 3);
+    assert_int_equal(wn_input_width(wn_read_images(ctx, scratch_path("set"), NULL)), 32 * 32 * 3);
     assert_note("resized to 32 x 32");
-    assert_int_equal(
-        wn_features(wn_read_images(ctx, scratch_path("set"), &(wn_image_options){3, 5, 1, NULL})),
-        15);
+    assert_int_equal(wn_input_width(wn_read_images(ctx, scratch_path("set"),
+                                                   &(wn_image_options){3, 5, 1, NULL})),
+                     15);
 }
 
 TEST(a_wrong_folder_is_an_error_that_says_why)
@@ -221,7 +221,8 @@ TEST(a_model_of_mnist_reads_digits_from_files)
            wn_read_mnist(ctx, data_path("mnist"), WN_TEST),
            &(wn_fit_options){.epochs = 1, .max_steps = 1, .quiet = true});
     wn_dataset *digits = wn_read_images(ctx, data_path("images/mnist_png"), NULL);
-    assert_true(wn_rows(digits) == 200 && wn_classes(digits) == 10 && wn_features(digits) == 784);
+    assert_true(wn_rows(digits) == 200 && wn_classes(digits) == 10 &&
+                wn_input_width(digits) == 784);
     assert_true(wn_evaluate(net, digits, NULL).accuracy > 0.95);
 
     uint8_t *drawn = pixels_of(data_path("images/mnist_png/0/60003.png"), 300, 200, 3);

@@ -183,7 +183,7 @@ TEST(a_long_table_has_the_same_bits_on_any_number_of_threads)
         listen_with((wn_open_options){.threads = threads});
         wn_dataset *data = wn_read_table(ctx, put_long_table(ROWS, ""), NULL);
         assert_int_equal(wn_rows(data), ROWS);
-        assert_int_equal(wn_features(data), 6);
+        assert_int_equal(wn_input_width(data), 6);
         const double *x = values_of(wn_inputs(data));
         wn_feature f = wn_input_feature(data, 0);
         for (int64_t i = 0; i < ROWS; i++) {

@@ -37,7 +37,7 @@ TEST(incomplete_rows_are_dropped_and_counted)
         READ("x,c,note,y\n1,a,,5\n?,b,,6\n2,NA,,7\n3,None,hi,8\n4,a,,9\n5,a\n6,a,,1\n",
              .ignore = "note");
     assert_string_equal(rows_of(data), "x=1 c=a y=5;x=3 c=None y=8;x=4 c=a y=9;x=6 c=a y=1;");
-    assert_int_equal(wn_features(data), 3);
+    assert_int_equal(wn_input_width(data), 3);
     assert_int_equal(wn_rows_dropped(data), 3);
     assert_note("3 of 7 rows lack a value");
 }
@@ -48,12 +48,12 @@ TEST(identifiers_and_twin_categories_are_pointed_out)
     const char *text = ",name,year,none,y\n0,a,1990,,1.5\n1,b,1991,,2\n2,c,1992,,3\n3,,1993,,4\n4,"
                        "d,1994,,5\n5,e,1995,,6\n";
     wn_dataset *data = READ(text, 0);
-    assert_true(wn_rows(data) == 6 && wn_features(data) == 1);
+    assert_true(wn_rows(data) == 6 && wn_input_width(data) == 1);
     assert_true(strstr(notes, "only numbers the rows") && strstr(notes, "(name) is left out") &&
                 strstr(notes, "(none) is empty"));
     assert_note("(year) looks like an identifier");
-    assert_int_equal(wn_features(READ(text, .text = "name")), 6);
-    assert_int_equal(wn_features(READ("sex,y\nMale,1\nmale.,2\nMale,3\n", 0)), 2);
+    assert_int_equal(wn_input_width(READ(text, .text = "name")), 6);
+    assert_int_equal(wn_input_width(READ("sex,y\nMale,1\nmale.,2\nMale,3\n", 0)), 2);
     assert_note("both \"Male\" and \"male.\"");
 }
 
@@ -170,6 +170,64 @@ TEST(a_loaded_model_predicts_from_raw_rows)
     assert_error(WN_ERROR_ARGUMENT, "knows no columns");
 }
 
+TEST(a_row_of_empty_cells_keeps_its_place_among_the_answers)
+{
+    listen_with((wn_open_options){0});
+    wn_tensor *answers = predict(trained_line(), "x,c\n,\n1,a\n\n,\n2,a\n");
+    assert_values(wn_not_equal(answers, answers), 0, 1, 0, 1, 0);
+    assert_note("2 of 4 rows lack a value and get no prediction: 2 in column 0 (x); the first is "
+                "on line 2");
+}
+
+/* A model of two inputs, through its file. */
+static wn_model *model_of(const char *text)
+{
+    wn_model *net = wn_mlp(ctx, WN_SHAPE(2, 1), WN_RELU);
+    wn_fit(net, wn_sgd(wn_parameters(net), &(wn_sgd_options){.lr = 0.1f}), READ(text, 0),
+           &(wn_fit_options){.epochs = 1, .quiet = true});
+    wn_save(net, scratch_path("model"));
+    return wn_load(ctx, scratch_path("model"));
+}
+
+TEST(the_models_column_names_settle_the_separator)
+{
+    wn_model *net = model_of("a,b,y\n1,2,3.5\n2,1,4.5\n");
+    double right = wn_item(predict(net, "a,b\n2.5,3.5\n"));
+    assert_values(predict(net, "a;b\n2,5;3,5\n"), 0, right);
+    assert_values(predict(net, "a;b;y\n2,5;3,5;\n2,5;3,5;\n2,5;3,5;\n"), 0, right, right, right);
+}
+
+TEST(a_model_remembers_units_and_dates)
+{
+    listen_with((wn_open_options){0});
+    wn_model *net = model_of("mass,day,y\n1 kg,2024-01-01,3.5\n3 kg,2024-03-01,4.5\n");
+    double right = wn_item(predict(net, "mass,day\n2 kg,2024-02-01\n"));
+    assert_values(predict(net, "mass,day\n2,1 Feb 2024\n"), 0, right);
+    assert_values(wn_predict_row(net, (const char *[]){"2", "2024-02-01"}, 2), 0, right);
+    predict(net, "mass,day\n2000 g,2024-02-01\n");
+    assert_error(WN_ERROR_FORMAT, "mass is in g, and in the training table in kg");
+    predict(net, "mass,day\n2,20240201\n");
+    assert_error(WN_ERROR_FORMAT, "day holds numbers, and in the training table dates");
+    READ("mass,day,y\n2024-02-01,2024-02-01,1\n", .like = net);
+    assert_error(WN_ERROR_FORMAT, "mass holds dates, and in the training table numbers");
+    wn_predict_row(net, (const char *[]){"2", "45323"}, 2);
+    assert_error(WN_ERROR_VALUE, "day is \"45323\"; give a date");
+    wn_predict_row(net, (const char *[]){"2024-02-01", "2024-02-01"}, 2);
+    assert_error(WN_ERROR_VALUE, "give a number");
+    assert_non_null(READ("mass,day,y\n2,2024-02-01,50%\n", .like = net));
+    assert_note("y is in %, and had no unit");
+}
+
+TEST(binary_cross_entropy_is_refused_on_a_table)
+{
+    wn_model *net = wn_mlp(ctx, WN_SHAPE(1, 1), WN_RELU);
+    for (wn_task task = WN_CLASSIFICATION; task <= WN_REGRESSION; task++) {
+        wn_evaluate(net, READ("x,y\n1,0\n2,1\n", .task = task),
+                    &(wn_evaluate_options){.loss.kind = WN_BINARY_CROSS_ENTROPY});
+        assert_error(WN_ERROR_ARGUMENT, "two outputs and the default loss");
+    }
+}
+
 TEST(a_test_file_is_read_like_the_training_data)
 {
     wn_model *net = trained_line();
@@ -214,7 +272,7 @@ TEST(public_tables_have_their_known_sizes)
                                          &(wn_table_options){.target = tables[i].target});
         assert_int_equal(wn_rows(data), tables[i].rows);
         assert_int_equal(wn_rows_dropped(data), tables[i].dropped);
-        assert_int_equal(wn_features(data), tables[i].features);
+        assert_int_equal(wn_input_width(data), tables[i].features);
         assert_int_equal(wn_classes(data), tables[i].classes);
     }
 }

@@ -58,7 +58,7 @@ static void follow_pytorch(const char *run, wn_optimizer *(*optimizer)(wn_model 
     for (options.engine = WN_RECORDED; options.engine <= WN_EAGER; options.engine++) {
         wn_model *net = starting_model();
         wn_set_frozen(wn_layer_parameters(net, 0), strcmp(run, "frozen.") == 0);
-        wn_gradcheck_model(net, wn_inputs(data), wn_targets(data), &options.loss);
+        wn_gradcheck_model(net, wn_inputs(data), wn_targets(data), &options.loss, NULL);
         wn_fit(net, optimizer(net, clip_norm), data, &options);
         wn_history history = wn_history_of(net);
         assert_int_equal(history.count, 12);
@@ -180,6 +180,18 @@ TEST(a_callback_may_neither_grow_nor_free_the_model)
     w.copy = w.net;
     wn_fit(w.net, sgd_of(w.net, 0), rows_of(0, 37), &options);
     assert_error(WN_ERROR_STATE, "a model was freed");
+}
+
+TEST(an_option_that_would_do_nothing_is_refused)
+{
+    wn_model *net = starting_model();
+    wn_fit(net, sgd_of(net, 0), rows_of(0, 37), &(wn_fit_options){1, .decay_epochs = 5});
+    assert_error(WN_ERROR_ARGUMENT, "apply only to WN_STEP_DECAY");
+    wn_tensor *x = wn_ones(ctx, WN_SHAPE(2));
+    wn_loss(x, x, &(wn_loss_options){.delta = 0.5f});
+    assert_error(WN_ERROR_ARGUMENT, "delta applies only to WN_HUBER");
+    wn_huber(x, x, 0);
+    assert_error(WN_ERROR_ARGUMENT, "delta is 0");
 }
 
 /* The labels are noisy and the rows few, so the network first learns and then overfits. */

@@ -14,6 +14,7 @@ typedef struct {
     bool *numeric; /* the columns that hold numbers, further down */
     int64_t numeric_count;
     const char *known_name;
+    wni_cursor start; /* of the sample */
 } layout;
 
 /* What a row holds in those columns. */
@@ -76,15 +77,6 @@ static bool is_numbered(const layout *l, int64_t row)
            (c.first == 0 && (c.numbers > 2 || index_column));
 }
 
-static bool has_known_name(const layout *l, int64_t row)
-{
-    wni_clean_text clean;
-    for (int64_t k = 0; l->known_name && k < l->sample.rows[row].count; k++)
-        if (strcmp(wni_sample_text(&l->sample, row, k, &clean), l->known_name) == 0)
-            return true;
-    return false;
-}
-
 static bool recurs_below(const layout *l, int64_t row)
 {
     wni_clean_text top, below;
@@ -120,7 +112,7 @@ static int64_t find_header(const layout *l, wn_header wanted)
 {
     int64_t best = NONE, most = 0, row = 0;
     for (; row < l->sample.row_count && row < MOST_TITLE_ROWS; row++) {
-        if (has_known_name(l, row))
+        if (wni_sample_holds(&l->sample, row, l->known_name))
             return row;
         if (l->numeric_count ? is_clearly_data(l, row) : most == l->sample.width)
             break;
@@ -227,6 +219,19 @@ static bool set_columns(layout *l, int64_t header, int64_t data)
            wni_io_fail_errno(table->text->error, "read", table->path);
 }
 
+/* Where a row of the sample starts, or with `blanks` the blank rows that come just before it. */
+static wni_cursor start_of(const layout *l, int64_t row, bool blanks)
+{
+    wni_cursor cursor = l->start;
+    if (row < blanks)
+        return cursor;
+    cursor.at = l->sample.rows[row - blanks].at;
+    cursor.line = l->sample.rows[row - blanks].line;
+    for (wni_cell cell; blanks && wni_next_cell(&cursor, &cell);)
+        continue;
+    return cursor;
+}
+
 static bool find_layout(layout *l, wn_header wanted)
 {
     wni_table *table = l->table;
@@ -250,11 +255,12 @@ static bool find_layout(layout *l, wn_header wanted)
     if (data >= sample->row_count)
         return wni_io_fail(error, WN_ERROR_FORMAT, "%s has no rows of data", table->path);
     table->header_line = header == NONE ? 0 : sample->rows[header].line;
-    table->data_line = sample->rows[data].line;
+    wni_cursor first = start_of(l, data, table->predicting);
+    table->data_line = first.line;
     table->skipped_line = (header == 0) < data ? sample->rows[header == 0].line : 0;
     if (!set_columns(l, header, data))
         return false;
-    wni_text_skip(table->text, (size_t)(sample->rows[data].at - table->text->held.data));
+    wni_text_skip(table->text, (size_t)(first.at - table->text->held.data));
     return true;
 }
 
@@ -273,9 +279,9 @@ static bool format_is_valid(const wn_table_format *f)
 }
 
 bool wni_table_open(wni_table *table, const char *path, const wn_table_format *format,
-                    const char *known_name, wni_io_error *error)
+                    const char *known_name, bool predicting, wni_io_error *error)
 {
-    *table = (wni_table){.path = path};
+    *table = (wni_table){.path = path, .predicting = predicting};
     if (!format_is_valid(format))
         return wni_io_fail(error, WN_ERROR_ARGUMENT,
                            "the table format is not valid: the decimal mark is a point or a comma, "
@@ -300,7 +306,8 @@ bool wni_table_open(wni_table *table, const char *path, const wn_table_format *f
         cursor.separator = ';'; /* one column, whose commas and spaces separate nothing */
 
     layout l = {.table = table, .known_name = known_name};
-    if (wni_sample_split(&l.sample, text, &cursor)) {
+    if (wni_sample_split(&l.sample, text, &cursor, known_name)) {
+        l.start = cursor;
         table->separator = cursor.separator;
         find_layout(&l, format->header);
     }

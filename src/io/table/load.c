@@ -65,7 +65,7 @@ static bool prefers_point(const wni_table *table, const wni_table_column *column
 
 static bool read_typed(parser *p, const wni_table_column *column, const char *text, double *value)
 {
-    bool dates = column->styles & WNI_DATE_STYLES, found = false;
+    bool dates = wni_holds_dates(column), found = false;
     for (int style = 0; style < WNI_STYLES; style++) {
         double reading;
         char unit[WNI_UNIT_BYTES];
@@ -84,6 +84,10 @@ static bool read_typed(parser *p, const wni_table_column *column, const char *te
     }
     if (found)
         return fabs(*value) <= LARGEST || bad_cell(p, column, text, "is too large for float32");
+    if (p->table->predicting)
+        return bad_cell(p, column, text,
+                        dates ? "is not a date like the column's others"
+                              : "is not a number like the column's others");
     return bad_cell(p, column, text,
                     dates
                         ? "is not a date like the column's others; correct it or ignore the column"
@@ -108,7 +112,7 @@ static bool read_cell(parser *p, const wni_table_column *column, wni_cell cell, 
 static bool read_plain(parser *p, const wni_table_column *column, double *value, bool *more)
 {
     char separator = p->cursor.separator;
-    if (column->kind != WNI_NUMBERS || *column->unit || column->styles & WNI_DATE_STYLES)
+    if (column->kind != WNI_NUMBERS || *column->unit || wni_holds_dates(column))
         return false;
     const char *at = p->cursor.at;
     while (*at == ' ')
@@ -145,6 +149,7 @@ static bool parse_row(parser *p)
         return false;
     double *row = p->values + p->rows * table->slots, unused;
     int64_t count = 0, reach = 0;
+    bool quoted = *p->cursor.at == '"';
     p->row_line = p->cursor.line;
     for (bool more = true; more; count++) {
         bool wanted = count < table->column_count && table->columns[count].kind != WNI_SKIPPED;
@@ -175,7 +180,7 @@ static bool parse_row(parser *p)
         if (table->columns[k].kind != WNI_SKIPPED)
             row[table->columns[k].slot] = NAN;
     p->lines[p->rows] = (int32_t)(is_short ? ~p->row_line : p->row_line);
-    p->rows += reach > 0;
+    p->rows += reach > 0 || (table->predicting && (count > 1 || quoted));
     return !p->error.status;
 }
 

@@ -96,8 +96,12 @@ typedef struct {
     int64_t width; /* the usual number of cells */
 } wni_sample;
 
-/* Splits the held text from the cursor on, and finds the separator if the cursor has none. */
-bool wni_sample_split(wni_sample *sample, const wni_text *text, wni_cursor *cursor);
+/* Splits the held text from the cursor on, and finds the separator if the cursor has none: if
+ * possible, one that makes a cell of `known_name`. */
+bool wni_sample_split(wni_sample *sample, const wni_text *text, wni_cursor *cursor,
+                      const char *known_name);
+/* Whether a row has a cell of this text, which may be NULL. */
+bool wni_sample_holds(const wni_sample *sample, int64_t row, const char *text);
 const char *wni_sample_text(const wni_sample *sample, int64_t row, int64_t column,
                             wni_clean_text *clean);
 /* Sets a column's kind, styles and unit by its cells from row `from` on. */

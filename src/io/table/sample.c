@@ -75,15 +75,26 @@ const char *wni_sample_text(const wni_sample *sample, int64_t row, int64_t colum
     return column < r->count ? wni_cell_text(sample->cells[r->first + column], clean) : "";
 }
 
-/* A good separator gives rows of one width, whose cells are numbers. */
-static double merit(const wni_sample *sample)
+bool wni_sample_holds(const wni_sample *sample, int64_t row, const char *text)
 {
+    wni_clean_text clean;
+    for (int64_t k = 0; text && k < sample->rows[row].count; k++)
+        if (strcmp(wni_sample_text(sample, row, k, &clean), text) == 0)
+            return true;
+    return false;
+}
+
+/* A good separator gives rows of one width, whose cells are numbers or the name that is known. */
+static double merit(const wni_sample *sample, const char *known_name)
+{
+    bool named = false;
     double rows = 0, regular = 0, cells = 1e-9, numbers = 0, value;
     wni_clean_text clean;
     char unit[WNI_UNIT_BYTES];
     for (int64_t i = 0; i < sample->row_count; i++) {
         bool fits = sample->rows[i].count == sample->width;
         regular += fits;
+        named = named || (fits && wni_sample_holds(sample, i, known_name));
         rows += regular > 0 && sample->rows[i].count > 1; /* not titles and footnotes */
         for (int64_t k = 0; fits && k < sample->width && k < TRIAL_COLUMNS; k++) {
             const char *text = wni_sample_text(sample, i, k, &clean);
@@ -94,10 +105,11 @@ static double merit(const wni_sample *sample)
             cells++;
         }
     }
-    return sample->width > 1 ? regular / rows + 0.5 * numbers / cells : 0;
+    return sample->width > 1 ? named + regular / rows + 0.5 * numbers / cells : 0;
 }
 
-bool wni_sample_split(wni_sample *sample, const wni_text *text, wni_cursor *cursor)
+bool wni_sample_split(wni_sample *sample, const wni_text *text, wni_cursor *cursor,
+                      const char *known_name)
 {
     /* Commas also mark decimals, and spaces stand in any text, so these two need more evidence. */
     static const struct {
@@ -112,7 +124,7 @@ bool wni_sample_split(wni_sample *sample, const wni_text *text, wni_cursor *curs
             trial.separator = candidates[i].separator;
             if (!split(sample, text, trial, TRIAL_CELLS))
                 return false;
-            double score = merit(sample) - candidates[i].doubt;
+            double score = merit(sample, known_name) - candidates[i].doubt;
             if (score > best) {
                 best = score;
                 cursor->separator = trial.separator;

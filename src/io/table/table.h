@@ -34,6 +34,7 @@ typedef struct {
 
 typedef struct {
     const char *path;
+    bool predicting; /* then a row of empty cells counts, so that answers line up with rows */
     char separator;
     int64_t column_count;
     wni_table_column *columns;
@@ -53,9 +54,10 @@ typedef struct {
 /* A row that holds `known_name`, if that is not NULL, is taken for the header. `path` and `error`
  * must outlast the table. Close it even after a failure. */
 bool wni_table_open(wni_table *table, const char *path, const wn_table_format *format,
-                    const char *known_name, wni_io_error *error);
+                    const char *known_name, bool predicting, wni_io_error *error);
 bool wni_table_load(wni_table *table, int threads, wni_io_error *error);
 void wni_table_close(wni_table *table);
+bool wni_holds_dates(const wni_table_column *column);
 
 /* A pass over the rows: for (wni_walk w = {0}; wni_table_next(table, &w);) */
 typedef struct {
@@ -81,7 +83,7 @@ const char *wni_clean(const char *bytes, size_t size, wni_clean_text *clean);
 const char *wni_plain_number(const char *text, char mark, double *value);
 /* A cell on its own: a number with a decimal point, a date with the year first, or NaN if it is
  * missing. False if it is none of these. */
-bool wni_lone_number(const char *text, double *value);
+bool wni_lone_number(const char *text, double *value, bool *is_date);
 bool wni_is_missing(const char *text, wni_table_kind kind);
 
 #endif

@@ -239,11 +239,18 @@ bool wni_read_value(const char *text, int style, double *value, char unit[WNI_UN
     return read_date(text, style, value);
 }
 
-bool wni_lone_number(const char *text, double *value)
+bool wni_lone_number(const char *text, double *value, bool *is_date)
 {
     *value = NAN;
+    *is_date = false;
     if (wni_is_missing(text, WNI_NUMBERS))
         return true;
     const char *end = wni_plain_number(text, '.', value);
-    return end && !*end ? isfinite(*value) : count_digits(text) == 4 && read_date(text, 0, value);
+    *is_date = !end || *end;
+    return *is_date ? count_digits(text) == 4 && read_date(text, 0, value) : isfinite(*value);
+}
+
+bool wni_holds_dates(const wni_table_column *column)
+{
+    return column->styles & WNI_DATE_STYLES;
 }

@@ -159,13 +159,35 @@ static int64_t find_place(wni_reading *r, const wni_column *column, int64_t inpu
     return -1;
 }
 
+/* Units are never converted, so numbers must be of the kind that the training table had. Bare ones
+ * are taken to be in its unit. */
+static void expect_same_unit(wni_reading *r, const wni_table_column *now, const wni_column *then)
+{
+    if (!then->unit || now->kind != WNI_NUMBERS || now->blank)
+        return;
+    const char *path = r->table.path;
+    bool dates = wni_holds_dates(now);
+    if (!wni_column_takes(then, dates))
+        wni_fail(r->ctx, WN_ERROR_FORMAT, "%s: %.100s holds %s, and in the training table %s", path,
+                 now->name, dates ? "dates" : "numbers",
+                 dates ? "numbers" : "dates, like 2024-01-31");
+    else if (*now->unit && !*then->unit)
+        wni_tell(r->ctx, "%s: %.100s is in %s, and had no unit in the training table", path,
+                 now->name, now->unit);
+    else if (*now->unit && strcmp(now->unit, then->unit) != 0)
+        wni_fail(r->ctx, WN_ERROR_FORMAT,
+                 "%s: %.100s is in %s, and in the training table in %.100s", path, now->name,
+                 now->unit, then->unit);
+}
+
 void wni_match_columns(wni_reading *r, bool targets)
 {
     const wni_preprocessing *p = r->p;
     wni_table *table = &r->table;
     bool by_name = p->named && table->header_line;
-    for (int64_t k = 0; k < table->column_count; k++)
-        table->columns[k].kind = WNI_SKIPPED;
+    bool *used = wni_calloc(r->ctx, (size_t)table->column_count, sizeof *used);
+    if (!used)
+        return;
     for (int64_t i = 0; i < p->inputs.count + (targets ? p->targets.count : 0) && !r->ctx->status;
          i++) {
         bool target = i >= p->inputs.count;
@@ -175,12 +197,18 @@ void wni_match_columns(wni_reading *r, bool targets)
         if (by_name &&
             (k >= table->column_count || strcmp(table->columns[k].name, column->name) != 0))
             k = find_name(table, column->name, true);
-        if (k < 0 || table->columns[k].kind != WNI_SKIPPED)
+        if (k < 0 || used[k]) {
             fail_to_find(r, column->name, "as the training table had");
-        else
-            bind(r, k, column->category_count ? WNI_TEXT : WNI_NUMBERS,
-                 (wni_binding){.target = target, .to = column});
+            break;
+        }
+        used[k] = true;
+        expect_same_unit(r, &table->columns[k], column);
+        bind(r, k, column->category_count ? WNI_TEXT : WNI_NUMBERS,
+             (wni_binding){.target = target, .to = column});
     }
+    for (int64_t k = 0; k < table->column_count; k++)
+        table->columns[k].kind = used[k] ? table->columns[k].kind : WNI_SKIPPED;
+    free(used);
     if (p->named && !by_name)
         wni_tell(r->ctx, "%s has no header, so its columns are matched by place", table->path);
 }

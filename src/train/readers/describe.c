@@ -34,8 +34,10 @@ static moments *measure(wni_reading *r)
     return all;
 }
 
-static void standardise(wni_column *column, moments m, int64_t rows)
+static void standardise(wni_reading *r, const wni_table_column *from, wni_column *column, moments m)
 {
+    int64_t rows = r->rows[WNI_TRAINED_ON];
+    wni_unit_set(r->ctx, column, wni_holds_dates(from) ? WNI_DATE_UNIT : from->unit);
     double mean = m.sum / (double)rows, deviation = sqrt(m.squares / (double)rows - mean * mean);
     column->offset = m.first + mean;
     column->scale = deviation > 1e-14 * fabs(column->offset) ? deviation : 1;
@@ -133,7 +135,7 @@ void wni_describe_columns(wni_reading *r, wn_task task)
         if (b->from->kind == WNI_TEXT)
             list_categories(r, b, column);
         else if (!(b->target && one_target && task == WN_FIND_TASK && find_labels(r, b, column)))
-            standardise(column, all[b->from->slot], r->rows[WNI_TRAINED_ON]);
+            standardise(r, b->from, column, all[b->from->slot]);
         if (b->target && column->category_count && !one_target)
             wni_fail(ctx, WN_ERROR_ARGUMENT,
                      "%s: the target %.100s holds classes, so it must be the only one",

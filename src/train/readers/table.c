@@ -94,13 +94,15 @@ static void encode(wni_reading *r, wn_tensor *inputs[2], wn_tensor *targets[2])
 
 /* A name that is expected in the header helps to find it, unless it could be a number. */
 static bool open_table(wni_reading *r, const char *path, const wn_table_format *format,
-                       const char *name)
+                       const char *name, bool predicting)
 {
     name = r->p ? (r->p->named ? r->p->inputs.items->name : NULL) : name;
-    double unused;
+    double number;
+    bool date;
     if (!r->ctx->status)
         wni_table_open(&r->table, path, format,
-                       name && !wni_lone_number(name, &unused) ? name : NULL, &r->error);
+                       name && !wni_lone_number(name, &number, &date) ? name : NULL, predicting,
+                       &r->error);
     return wni_relay(r->ctx, &r->error);
 }
 
@@ -136,7 +138,7 @@ static void close_table(wni_reading *r)
 static wn_dataset *read_table(wni_reading *r, const char *path, const wn_table_options *o)
 {
     wn_context *ctx = r->ctx;
-    if (!open_table(r, path, &o->format, o->target))
+    if (!open_table(r, path, &o->format, o->target, false))
         return NULL;
     if (r->p)
         wni_match_columns(r, true);
@@ -189,7 +191,7 @@ wn_tensor *wn_predict_table(const wn_model *model, const char *path, const wn_ta
                      .p = wni_preprocessing_hold(wni_preprocessing_of(ctx, model, false))};
     wn_tensor *inputs[2] = {0}, *none[2];
     wni_begin(ctx);
-    if (open_table(&r, path, format ? format : &(wn_table_format){0}, NULL))
+    if (open_table(&r, path, format ? format : &(wn_table_format){0}, NULL, true))
         wni_match_columns(&r, false);
     if (load_table(&r))
         wni_sort_rows(&r, NULL);
@@ -204,10 +206,11 @@ static double read_lone_cell(wn_context *ctx, const wni_column *column, const ch
     wni_clean_text clean;
     const char *text = cell ? wni_clean(cell, strlen(cell), &clean) : "";
     double value = NAN;
-    if (!column->category_count && !wni_lone_number(text, &value))
-        wni_fail(ctx, WN_ERROR_VALUE,
-                 "%.100s is \"%.100s\"; give a number like -1.5 or a date like 2024-01-31",
-                 column->name, text);
+    bool date;
+    if (!column->category_count && (!wni_lone_number(text, &value, &date) ||
+                                    (!isnan(value) && !wni_column_takes(column, date))))
+        wni_fail(ctx, WN_ERROR_VALUE, "%.100s is \"%.100s\"; give %s", column->name, text,
+                 wni_column_takes(column, false) ? "a number like -1.5" : "a date like 2024-01-31");
     else if (column->category_count && !wni_is_missing(text, WNI_TEXT) &&
              (value = (double)wni_find_category(column, text)) < 0)
         wni_tell(ctx,

@@ -34,7 +34,7 @@ static void read_table(wn_context *ctx)
 {
     wn_dataset *data = wn_read_table(ctx, path, &(wn_table_options){.split.validation = 0.25f});
     wn_read_table(ctx, path, &(wn_table_options){.like = data});
-    wn_model *model = wn_mlp(ctx, WN_SHAPE(wn_features(data), wn_outputs(data)), WN_RELU);
+    wn_model *model = wn_mlp(ctx, WN_SHAPE(wn_input_width(data), wn_output_width(data)), WN_RELU);
     wn_fit(model, wn_sgd(wn_parameters(model), &(wn_sgd_options){.lr = 1e-3f}), data,
            &(wn_fit_options){.epochs = 1, .max_steps = 1, .quiet = true, .engine = WN_EAGER});
     if (!wn_error(ctx) && (wn_save(model, "model") || !wn_load(ctx, "model")))
