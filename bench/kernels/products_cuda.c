@@ -74,7 +74,7 @@ static row row_of(const product_job *job, timing own, timing rival, bool bf16, d
                  .flops = 2 * m * n * k,
                  .peak_flops = peak_flops(bf16),
                  .error = product_error(job, own),
-                 .tolerance = 2 * product_error(job, rival)};
+                 .tolerance = fmin(2 * product_error(job, rival), 1e-4)};
 }
 
 /* Returns the ratio, or NaN if the row was not asked for. */

@@ -100,7 +100,17 @@ ROWS(sums_and_scans)
             against_cub(INT64_C(1) << bits, our_scan, their_scan, 1);
 }
 
-typedef enum { GELU, ADD, ADD_ROW, ADD_COLUMN, ROW_SUMS, COLUMN_SUMS, SOFTMAX, TRANSPOSE } op;
+typedef enum {
+    GELU,
+    ADD,
+    ADD_ROW,
+    ADD_COLUMN,
+    ROW_SUMS,
+    COLUMN_SUMS,
+    SOFTMAX,
+    COLUMN_SOFTMAX,
+    TRANSPOSE
+} op;
 
 typedef struct {
     op op;
@@ -132,6 +142,12 @@ static const streaming_case cases[] = {
     {SOFTMAX, "softmax", 32768},
     {SOFTMAX, "softmax", 50257},
     {SOFTMAX, "softmax", 1 << 20},
+    {COLUMN_SOFTMAX, "softmax of columns", 6710886},
+    {COLUMN_SOFTMAX, "softmax of columns", 1 << 20},
+    {COLUMN_SOFTMAX, "softmax of columns", 65536},
+    {COLUMN_SOFTMAX, "softmax of columns", 67041},
+    {COLUMN_SOFTMAX, "softmax of columns", 8192},
+    {COLUMN_SOFTMAX, "softmax of columns", 128},
     {TRANSPOSE, "transpose", 3},
     {TRANSPOSE, "transpose", 10},
     {TRANSPOSE, "transpose", 128},
@@ -154,39 +170,43 @@ static wn_tensor *stream(const void *job)
     case ROW_SUMS: return wn_sum(j->x, 1);
     case COLUMN_SUMS: return wn_sum(j->x, 0);
     case SOFTMAX: return wn_softmax(j->x, 1);
+    case COLUMN_SOFTMAX: return wn_softmax(j->x, 0);
     case TRANSPOSE: return wn_transpose(j->x, 0, 1);
     default: return wn_add(j->x, j->other);
     }
 }
 
 /* Checks about a hundred lines of the result, from the first to the last. A line is a row of x, or
- * a column for the sums of columns. */
+ * a column for the ops that go down columns. */
 static double streaming_error(const streaming_job *j, const wn_tensor *result)
 {
     float *x = host_copy(j->x), *other = host_copy(j->other), *y = host_copy(result);
-    bool down = j->op == COLUMN_SUMS;
+    bool down = j->op == COLUMN_SUMS || j->op == COLUMN_SOFTMAX;
+    bool softmax = j->op == SOFTMAX || j->op == COLUMN_SOFTMAX;
+    int64_t apart = down ? j->columns : 1;
     int64_t lines = down ? j->columns : j->rows, length = down ? j->rows : j->columns;
     int64_t checked = wni_min(lines, 101);
     double error = 0;
     for (int64_t k = 0; k < checked; k++) {
-        int64_t line = k * (lines - 1) / (checked - 1), first = line * length;
+        int64_t line = k * (lines - 1) / (checked - 1), first = down ? line : line * length;
         double sum = 0;
         for (int64_t i = 0; i < length; i++) {
-            double value = x[down ? i * lines + line : first + i];
-            sum += j->op == SOFTMAX ? exp(value) : value;
+            double value = x[first + i * apart];
+            sum += softmax ? exp(value) : value;
         }
-        if (down || j->op == ROW_SUMS) {
+        if (j->op == COLUMN_SUMS || j->op == ROW_SUMS) {
             error = worse(error, y[line], sum);
             continue;
         }
         for (int64_t i = 0; i < length; i++) {
-            double value = x[first + i];
+            double value = x[first + i * apart];
             int64_t at = j->op == ADD_ROW ? i : j->op == ADD_COLUMN ? line : first + i;
             double expected = j->op == GELU        ? value * (1 + erf(value / sqrt(2))) / 2
-                              : j->op == SOFTMAX   ? exp(value) / sum
+                              : softmax            ? exp(value) / sum
                               : j->op == TRANSPOSE ? value
                                                    : value + other[at];
-            error = worse(error, y[j->op == TRANSPOSE ? i * lines + line : first + i], expected);
+            error = worse(error, y[j->op == TRANSPOSE ? i * lines + line : first + i * apart],
+                          expected);
         }
     }
     free(x);

@@ -5,9 +5,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "table.h"
+#include "timing.h"
 
 enum { MOST_GROUPS = 32, SAMPLES = 9, MOST_REPEATS = 500 };
 
@@ -41,17 +41,10 @@ bool next_row(const char *format, ...)
 
 static double time_replay(wn_context *ctx, wn_recording *recording)
 {
-    struct timespec start, end;
-    clock_gettime(CLOCK_MONOTONIC, &start);
+    double began = now();
     wn_replay(recording);
     wn_wait(ctx);
-    clock_gettime(CLOCK_MONOTONIC, &end);
-    return (double)(end.tv_sec - start.tv_sec) + 1e-9 * (double)(end.tv_nsec - start.tv_nsec);
-}
-
-static int by_size(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+    return now() - began;
 }
 
 timing time_work(wn_context *ctx, work calls, const void *job)
@@ -75,11 +68,10 @@ timing time_work(wn_context *ctx, work calls, const void *job)
     time_replay(ctx, many);
     for (int i = 0; i < SAMPLES; i++)
         samples[i] = time_replay(ctx, many) / repeats;
-    qsort(samples, SAMPLES, sizeof *samples, by_size);
     bool same = wn_item(wn_sum(wn_not_equal(first, result), WN_ALL)) == 0;
     wn_scope_end(ctx);
     wn_free(once);
-    return (timing){samples[SAMPLES / 2], result, same};
+    return (timing){median(samples, SAMPLES), result, same};
 }
 
 float *host_copy(const wn_tensor *t)

@@ -4,16 +4,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
-#include <time.h>
 #include <unistd.h>
 #include <warpnet.h>
 
-static double seconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
+#include "timing.h"
 
 static double peak_bytes(void)
 {
@@ -43,10 +37,10 @@ int main(int argc, char **argv)
     wn_context *ctx =
         wn_open(&(wn_open_options){.device = argv[2], .threads = (int)strtol(argv[3], NULL, 10)});
     wn_item(wn_zeros(ctx, WN_SCALAR)); /* the device has started */
-    double bytes = present_bytes(), start = seconds();
+    double bytes = present_bytes(), start = now();
     wn_dataset *data = wn_read_table(ctx, argv[1], NULL);
     if (wn_wait(ctx) == WN_OK)
-        printf("%f %.0f %lld %.12g\n", seconds() - start, peak_bytes() - bytes,
+        printf("%f %.0f %lld %.12g\n", now() - start, peak_bytes() - bytes,
                (long long)wn_rows(data), wn_output_feature(data, 0).offset);
     return wn_close(ctx);
 }

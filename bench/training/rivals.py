@@ -21,6 +21,12 @@ from workloads import Workload, named
 
 MOMENTUM = 0.9
 EPOCHS = 5
+JAX_PRODUCTS = {
+    "fp32": "highest",
+    "bf16": "default",
+    "tf32x3": "TF32_TF32_F32_X3",  # float32 in pieces on the tensor cores, as warpnet has it
+    "bf16x6": "BF16_BF16_F32_X6",
+}
 
 Split = tuple[np.ndarray, np.ndarray]
 Trainer = tuple[Callable[[], None], Callable[[], float]]  # one epoch (blocking), test accuracy
@@ -103,7 +109,7 @@ def jax_trainer(_rival: str, precision: str, work: Workload, train: Split, test:
 
     params = [(uniform(i, i, o), uniform(i, o)) for i, o in pairwise(work.widths)]
     operand = jnp.bfloat16 if precision == "bf16" else jnp.float32
-    mode = "highest" if precision == "fp32" else "default"
+    mode = JAX_PRODUCTS[precision]
 
     def logits(params: Any, h: jax.Array) -> jax.Array:
         for depth, (weight, bias) in enumerate(params):
@@ -149,7 +155,6 @@ RIVALS = {
     "jax-scan": jax_trainer,
     "torch-compile-graph": torch_trainer,
     "torch-graph": torch_trainer,
-    "torch-eager": torch_trainer,
     "torch-cpu": torch_trainer,
 }
 

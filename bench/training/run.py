@@ -32,11 +32,11 @@ def time_warpnet(build: Path, mnist: Path, label: str, way: str) -> Result:
         "--batch": work.batch,
         "--rows": work.rows,
         "--precision": precision or "fp32",
-        "--way": "fit" if way == "cpu" else way,
+        "--way": "fit" if way in ("cpu", "floats") else way,
     }
     command = [str(build / "bench/training/bench_training"), "--json"]
     command += [str(word) for pair in flags.items() for word in pair]
-    command += ["--predict"] if way == "own-step" else []
+    command += {"own-step": ["--predict"], "floats": ["--floats"]}.get(way, [])
     return {"workload": label, "by": way, **json.loads(subprocess.check_output(command))}
 
 
@@ -72,12 +72,7 @@ def time_torch(mnist: Path, runs: list[tuple[str, str]]) -> Iterator[Result]:
         if not worker.stdout or worker.stdout.readline() != b"ready\n":
             raise SystemExit(f"this failed: {worker.args!r}")
     for worker in workers:
-        assert worker.stdin and worker.stdout
-        worker.stdin.write(b"go\n")
-        worker.stdin.flush()
-        yield json.loads(worker.stdout.readline())
-    for worker in workers:
-        worker.communicate()
+        yield json.loads(worker.communicate(b"go\n")[0])  # it ends before the next starts
 
 
 def time_alone(mnist: Path, rival: str, labels: list[str]) -> Iterator[Result]:
@@ -88,6 +83,7 @@ def time_alone(mnist: Path, rival: str, labels: list[str]) -> Iterator[Result]:
 
 
 def measure_cpu(build: Path, mnist: Path) -> Iterator[Result]:
+    os.environ.setdefault("OMP_NUM_THREADS", str(len(os.sched_getaffinity(0))))  # both obey it
     for label in NAMED[:2]:
         yield time_warpnet(build, mnist, label, "cpu")
     yield from time_alone(mnist, "torch-cpu", NAMED[:2])
@@ -97,6 +93,7 @@ def measure_gpu(build: Path, mnist: Path, labels: list[str]) -> Iterator[Result]
     for label in labels:
         yield time_warpnet(build, mnist, label, "fit")
     for label in NAMED[:3]:
+        yield time_warpnet(build, mnist, label, "floats")
         yield time_warpnet(build, mnist, label, "recorded-fit")
     yield time_warpnet(build, mnist, "default", "own-step")
     yield time_process(build, mnist)

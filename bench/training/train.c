@@ -1,30 +1,11 @@
 /* Times warpnet on one workload, as rivals.py times the others. It uses the public API only. */
 #include <math.h>
-#include <stdlib.h>
-#include <time.h>
 
 #include "support/cli.h"
+#include "timing.h"
 
 enum { EPOCHS = 5, PREDICTIONS = 2001 };
 enum { FIT, RECORDED_FIT, OWN_STEP };
-
-static double now(void)
-{
-    struct timespec t;
-    clock_gettime(CLOCK_MONOTONIC, &t);
-    return (double)t.tv_sec + 1e-9 * (double)t.tv_nsec;
-}
-
-static int by_value(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
-static double median(double *values, size_t count)
-{
-    qsort(values, count, sizeof *values, by_value);
-    return (values[(count - 1) / 2] + values[count / 2]) / 2;
-}
 
 /* A step that the user writes and records, fed from a fresh shuffle each epoch. */
 static double time_own_step(wn_context *ctx, wn_model *net, wn_optimizer *sgd,
@@ -82,13 +63,14 @@ int main(int argc, char **argv)
     const char *mnist = "data/mnist";
     wn_shape hidden = WN_SHAPE(512, 256);
     int batch = 128, rows = 60000, way = FIT;
-    bool predict = false;
+    bool predict = false, floats = false;
     const flag flags[] = {
         flag_string("--mnist", "DIR", &mnist, "the folder of the four MNIST files"),
         flag_widths("--hidden", &hidden, "widths of the hidden layers"),
         flag_int("--batch", &batch, 1, "images a step"),
         flag_int("--rows", &rows, 1, "train on this many images"),
         flag_choice("--way", "fit|recorded-fit|own-step", &way, "how the steps are made"),
+        flag_switch("--floats", &floats, "train on float32 inputs, not on bytes"),
         flag_switch("--predict", &predict, "also time the prediction of one row")};
     cli app;
     if (!cli_parse(&app, argc, argv, "Times training steps.", flags, COUNT(flags)))
@@ -96,8 +78,9 @@ int main(int argc, char **argv)
 
     wn_context *ctx = cli_open(&app);
     wn_dataset *all = wn_read_mnist(ctx, mnist, WN_TRAIN);
-    wn_dataset *train = wn_dataset_from(wn_slice(wn_inputs(all), 0, 0, rows),
-                                        wn_slice(wn_targets(all), 0, 0, rows));
+    wn_tensor *inputs = wn_slice(wn_inputs(all), 0, 0, rows);
+    inputs = floats ? wn_div_scalar(wn_cast(inputs, WN_FLOAT32), 255) : inputs;
+    wn_dataset *train = wn_dataset_from(inputs, wn_slice(wn_targets(all), 0, 0, rows));
     wn_shape widths = WN_SHAPE(784);
     for (int i = 0; i < hidden.rank; i++)
         widths.dims[widths.rank++] = hidden.dims[i];
