@@ -129,6 +129,27 @@ struct Worker {
         keep_asking([&] { q = load_whole(from); }, [&] { return any_stale(mismatch(q.w)); });
         return tagged(q, 0);
     }
+
+    /* The first report stands: a loss's is what makes the others give up. */
+    __device__ void report_fault() const
+    {
+        if (fault == WNI_FAULT_LOSS)
+            in_scratch<Progress>(plan, plan.progress)->done = t;
+        if (fault)
+            wni_raise(state, static_cast<wni_fault_kind>(fault), 0, 0, 0);
+    }
 };
+
+/* Blocks that wait for each other must all run at once. This starts them together, or fails. */
+inline void launch_resident(void (*kernel)(wni_fused_plan, wni_state *), int threads,
+                            const wni_fused_plan &plan, const wni_machine *machine)
+{
+    void *parameters[] = {const_cast<wni_fused_plan *>(&plan),
+                          const_cast<wni_state **>(&machine->state)};
+    cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                         WNI_SHARED_WORDS * sizeof(Quad));
+    cudaLaunchCooperativeKernel(kernel, plan.blocks, threads, parameters,
+                                plan.shared_words * sizeof(Quad), stream_of(machine));
+}
 
 #endif

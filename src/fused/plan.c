@@ -2,6 +2,7 @@
  * the shapes and the number of multiprocessors, never from timing, so a seed gives one result. */
 #include "fused/plan.h"
 #include "nn/dropout.h"
+#include <stdlib.h>
 
 enum {
     TALLEST = WNI_TEAM_WARPS * WNI_UNIT, /* of tiles */
@@ -33,8 +34,7 @@ static wni_exchange transposed(wni_exchange m)
 
 static void lay_out_matrices(wni_fused_plan *plan)
 {
-    int64_t batch = plan->order.batch, features = plan->layers[0].inputs;
-    plan->draws = plan->input_dropout > 0 ? (int32_t)wni_dropout_blocks(1, features) : 0;
+    int64_t batch = plan->order.batch;
     for (int l = 0; l < plan->layer_count; l++) {
         wni_fused_layer *layer = &plan->layers[l];
         /* Room for whole tiles, so that an update need not mind the edges. */
@@ -44,12 +44,22 @@ static void lay_out_matrices(wni_fused_plan *plan)
         layer->values = exchange(plan, batch, layer->outputs);
         layer->slopes = exchange(plan, batch, layer->outputs);
         layer->deltas = exchange(plan, batch, layer->outputs);
-        layer->draws_before = plan->draws;
-        plan->draws += layer->dropout > 0 ? (int32_t)wni_dropout_blocks(1, layer->outputs) : 0;
     }
+}
+
+/* Takes the second copy of all that has been laid out, and then what is staged. */
+static void lay_out_the_rest(wni_fused_plan *plan)
+{
     plan->copy_words = plan->scratch_words;
     take(plan, plan->copy_words);
 
+    int64_t batch = plan->order.batch, features = plan->layers[0].inputs;
+    plan->draws = plan->input_dropout > 0 ? (int32_t)wni_dropout_blocks(1, features) : 0;
+    for (wni_fused_layer *layer = plan->layers; layer < plan->layers + plan->layer_count; layer++) {
+        layer->draws_before = plan->draws;
+        plan->draws += layer->dropout > 0 ? (int32_t)wni_dropout_blocks(1, layer->outputs) : 0;
+    }
+    plan->pixel_gain = 1 / (255 * (1 - plan->input_dropout));
     plan->outputs = plan->layers[plan->layer_count - 1].outputs;
     plan->target_words = plan->loss.kind == WN_CROSS_ENTROPY ? 1 : plan->outputs;
     uint32_t unit_words = wni_unit_words(plan->pixels),
@@ -65,6 +75,53 @@ static void lay_out_matrices(wni_fused_plan *plan)
     plan->step_list = take(plan, steps);
     plan->scores = take(plan, steps * batch);
     plan->progress = take(plan, 1);
+}
+
+/* ---- Slices ---- */
+
+static int64_t slices_of(int64_t width)
+{
+    return wni_ceil_div(width, WNI_SLICE);
+}
+
+static wni_exchange grid(wni_fused_plan *plan, int64_t rows, int64_t columns, int64_t words)
+{
+    return (wni_exchange){take(plan, rows * columns * words), (uint32_t)(columns * words),
+                          (uint32_t)words, false};
+}
+
+/* A thread takes four columns, and a block at most one slice of a layer. */
+static bool suits_slices(const wni_fused_plan *plan)
+{
+    bool suits = plan->order.batch <= WNI_SLICED_BATCH && !getenv("TILES");
+    for (const wni_fused_layer *l = plan->layers; l < plan->layers + plan->layer_count; l++)
+        suits &= wni_max(l->inputs, l->outputs) <= 4 * 32 * WNI_TEAM_WARPS &&
+                 slices_of(l->outputs) <= plan->blocks;
+    return suits;
+}
+
+/* Eight numbers are two words. Here a layer's values are [row][word]; its deltas are the parts that
+ * the slices above send, [row][slice][slice above]; and its weights, for the slices whose blocks
+ * have no room for them, are [values, then each moment][slice]. */
+static void lay_out_slices(wni_fused_plan *plan)
+{
+    for (plan->sliced_rows = 1; plan->sliced_rows < plan->order.batch;)
+        plan->sliced_rows *= 2;
+    wni_fused_layer *end = plan->layers + plan->layer_count;
+    int64_t dealt = 0;
+    for (wni_fused_layer *layer = plan->layers; layer < end; layer++) {
+        int64_t slices = slices_of(layer->outputs);
+        layer->first_block = (int32_t)(dealt % plan->blocks);
+        dealt += slices;
+        layer->values = grid(plan, plan->sliced_rows, 2 * slices, 1);
+        if (layer + 1 < end)
+            layer->deltas = grid(plan, plan->sliced_rows, slices, 2 * slices_of(layer[1].outputs));
+    }
+    lay_out_the_rest(plan);
+    for (wni_fused_layer *layer = plan->layers; layer < end; layer++)
+        layer->weights = grid(plan, 1 + wni_moment_count(&plan->rule), slices_of(layer->outputs),
+                              2 * slices_of(layer->inputs) * WNI_SLICE);
+    plan->shared_words = WNI_SHARED_WORDS;
 }
 
 /* ---- Tiles ---- */
@@ -121,7 +178,7 @@ static wni_phase phase_of(const wni_fused_plan *plan, wni_phase_kind kind, int l
             outputs = wni_units(layer->outputs);
     wni_phase p = {.kind = kind, .layer = l, .gain = 1};
     if (before.pixels)
-        p.gain = 1 / (255 * (1 - plan->input_dropout));
+        p.gain = plan->pixel_gain;
     if (kind == WNI_UPDATE) {
         p.late = transposed(layer->deltas), p.rows = outputs;
         p.early = transposed(before), p.columns = inputs, p.depth = batch;
@@ -237,9 +294,14 @@ const char *wni_fused_lay_out(wni_fused_plan *plan, int blocks)
     if (size > 1280)
         return "the batch or a width is over 1,280, or a row has over 5,120 pixels";
     plan->blocks = blocks;
+    if (suits_slices(plan)) {
+        lay_out_slices(plan);
+        return NULL;
+    }
     for (plan->most_log_wide = 2; plan->most_log_wide >= 0; plan->most_log_wide--) {
         plan->scratch_words = plan->partial_words = plan->phase_count = 0;
         lay_out_matrices(plan);
+        lay_out_the_rest(plan);
         list_phases(plan);
         lay_out_shared_memory(plan);
         if (plan->shared_words <= WNI_SHARED_WORDS)

@@ -1,6 +1,7 @@
 /* The fused engine trains a small dense network for many steps in one kernel. A step is a list of
  * phases, each a matrix product cut into tiles, and every tile has a fixed team of warps. Nothing
- * waits for a whole phase: a tile starts when the values that it reads arrive.
+ * waits for a whole phase: a tile starts when the values that it reads arrive. For a very small
+ * batch the layers are cut into slices instead; see slices.cu.
  *
  * This is the one struct that the engine is fed. The trainer fills in the task, and
  * wni_fused_lay_out the rest. */
@@ -20,6 +21,8 @@ enum {
     WNI_UNIT = 16,
     WNI_QUADS = 64,
     WNI_WORD_BYTES = 16,
+    WNI_SLICE = 8,                                 /* outputs */
+    WNI_SLICED_BATCH = 8,                          /* at most */
     WNI_JOB_WORDS = 8,                             /* see job.cuh */
     WNI_SHARED_WORDS = 227 * 1024 / WNI_WORD_BYTES /* what Hopper gives a block */
 };
@@ -44,6 +47,7 @@ typedef struct {
     wni_fused_parameter weight, bias;
 
     int32_t draws_before; /* Philox blocks that dropout draws for a row ahead of this layer */
+    int32_t first_block;  /* its slices are dealt from here */
     wni_exchange weights, biases;
     wni_exchange values, slopes; /* the outputs, and their derivatives by the dense layer's sums */
     wni_exchange deltas;         /* the loss's derivatives by those sums */
@@ -106,6 +110,8 @@ typedef struct {
 
     /* ---- The layout ---- */
     int32_t blocks, phase_count, outputs;
+    int32_t sliced_rows;   /* the batch, rounded up to a power of two; 0 if there are tiles */
+    float pixel_gain;      /* turns a staged pixel into an input */
     int32_t most_steps;    /* in a launch */
     int32_t most_log_wide; /* of tiles */
     int32_t draws;         /* Philox blocks that dropout draws for a row */
@@ -149,6 +155,7 @@ const char *wni_fused_lay_out(wni_fused_plan *plan, int blocks);
 
 WNI_LAUNCHER(wni_fused_stage_cuda);
 WNI_LAUNCHER(wni_fused_steps_cuda);
+WNI_LAUNCHER(wni_fused_slices_cuda);
 WNI_LAUNCHER(wni_fused_finish_cuda);
 
 #endif

@@ -29,15 +29,6 @@ __device__ inline Split cut(Quad q)
     return {q, q - high}; /* the tensor cores cut q themselves */
 }
 
-/* A byte put at the end of 2^23 is a float without a conversion, which is slow. */
-__device__ inline Quad unpack(unsigned pixels)
-{
-    auto at = [=](unsigned byte) {
-        return __uint_as_float(__byte_perm(pixels, 0x4b000000, 0x7650 + byte)) - 8388608.0f;
-    };
-    return {at(0), at(1), at(2), at(3)};
-}
-
 /* A unit of the result, as the tensor cores hold it: its even columns, and its odd ones. */
 struct Sums {
     Quad even, odd;

@@ -39,6 +39,28 @@ __device__ inline Quad ready_if(bool wanted, Quad q)
     return wanted ? Quad{ready(q.x), ready(q.y), ready(q.z), ready(q.w)} : q;
 }
 
+/* A byte put at the end of 2^23 is a float without a conversion, which is slow. */
+__device__ inline Quad unpack(unsigned pixels)
+{
+    auto at = [=](unsigned byte) {
+        return __uint_as_float(__byte_perm(pixels, 0x4b000000, 0x7650 + byte)) - 8388608.0f;
+    };
+    return {at(0), at(1), at(2), at(3)};
+}
+
+/* A quad of parameters, and of each of its moments. */
+struct Kept {
+    Quad values, first, second;
+
+    __device__ void update(const wni_update_rule &rule, wni_pace pace, Quad grad)
+    {
+        values = {wni_update(&rule, pace, values.x, grad.x, &first.x, &second.x),
+                  wni_update(&rule, pace, values.y, grad.y, &first.y, &second.y),
+                  wni_update(&rule, pace, values.z, grad.z, &first.z, &second.z),
+                  wni_update(&rule, pace, values.w, grad.w, &first.w, &second.w)};
+    }
+};
+
 /* A quad's row and column, counted in quads. */
 struct Spot {
     unsigned row, column;

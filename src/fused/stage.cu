@@ -1,7 +1,7 @@
 /* The work around a launch of steps. Before it, whatever does not depend on the weights is done for
  * all steps at once: the shuffle, the rates, the losses' divisors. After it, the books are closed.
  */
-#include "fused/layers.cuh"
+#include "fused/dropout.cuh"
 #include "nn/loss_lanes.cuh"
 
 constexpr int THREADS = 256;

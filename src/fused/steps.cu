@@ -31,8 +31,8 @@ static __device__ __forceinline__ void work(const wni_fused_plan &plan, wni_stat
         return reinterpret_cast<Job *>(shared + plan.jobs) +
                uniform(ready(threadIdx.x) / WARP) * plan.most_jobs;
     };
-    Progress *progress = in_scratch<Progress>(plan, plan.progress);
-    if (!uniform(progress->to_do) || !list_jobs(plan, seat, first_job()))
+    if (!uniform(in_scratch<Progress>(plan, plan.progress)->to_do) ||
+        !list_jobs(plan, seat, first_job()))
         return;
     Worker me = {plan, state, shared};
     auto move_all_parameters = [&](bool back) {
@@ -51,10 +51,7 @@ static __device__ __forceinline__ void work(const wni_fused_plan &plan, wni_stat
         if (to_next < 1)
             me.next_step();
     }
-    if (me.fault == WNI_FAULT_LOSS)
-        progress->done = me.t;
-    if (me.fault) /* the first report stands: a loss's is what makes the others give up */
-        wni_raise(state, static_cast<wni_fault_kind>(me.fault), 0, 0, 0);
+    me.report_fault();
     move_all_parameters(true);
 }
 
@@ -68,11 +65,6 @@ static __global__ void __launch_bounds__(WNI_TEAMS *TEAM, 1)
 
 WNI_LAUNCHER(wni_fused_steps_cuda)
 {
-    auto &plan = *static_cast<const wni_fused_plan *>(arguments);
-    void *parameters[] = {const_cast<void *>(arguments), const_cast<wni_state **>(&machine->state)};
-    cudaFuncSetAttribute(make_steps, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                         WNI_SHARED_WORDS * sizeof(Quad));
-    /* A cooperative launch starts all blocks together, or fails. */
-    cudaLaunchCooperativeKernel(make_steps, plan.blocks, WNI_TEAMS * TEAM, parameters,
-                                plan.shared_words * sizeof(Quad), stream_of(machine));
+    launch_resident(make_steps, WNI_TEAMS * TEAM, *static_cast<const wni_fused_plan *>(arguments),
+                    machine);
 }

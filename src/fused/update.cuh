@@ -47,11 +47,6 @@ __device__ inline void move_parameters(const Worker &me, const Job &job, bool ba
     }
 }
 
-/* A quad of parameters, and of each of its moments. */
-struct Kept {
-    Quad values, first, second;
-};
-
 template <bool ADAMW>
 __device__ __forceinline__ void finish_update(const Worker &me, const Job &job, wni_pace pace,
                                               unsigned word, Shares shares)
@@ -65,12 +60,9 @@ __device__ __forceinline__ void finish_update(const Worker &me, const Job &job, 
                     ADAMW ? state[2 * shares.stride] : Quad{}};
     };
     auto update = [&](Kept k, Quad grad, Quad *state, unsigned to) {
-        Quad w = {wni_update(&rule, pace, k.values.x, grad.x, &k.first.x, &k.second.x),
-                  wni_update(&rule, pace, k.values.y, grad.y, &k.first.y, &k.second.y),
-                  wni_update(&rule, pace, k.values.z, grad.z, &k.first.z, &k.second.z),
-                  wni_update(&rule, pace, k.values.w, grad.w, &k.first.w, &k.second.w)};
-        store_whole(in_scratch(me.plan, to + next_copy), tagged(w, tag));
-        *state = w;
+        k.update(rule, pace, grad);
+        store_whole(in_scratch(me.plan, to + next_copy), tagged(k.values, tag));
+        *state = k.values;
         if (has_first)
             state[shares.stride] = k.first;
         if (ADAMW)

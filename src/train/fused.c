@@ -112,10 +112,14 @@ static wni_fused_parameter arrays_of(const wni_tracked *t)
         {wni_write(t->parameter), wni_write(t->moments[0]), wni_write(t->moments[1])}};
 }
 
-static const wni_kernel kernels[] = {
-    {"fused_stage", sizeof(wni_fused_plan), NULL, WNI_CUDA(wni_fused_stage_cuda)},
-    {"fused_steps", sizeof(wni_fused_plan), NULL, WNI_CUDA(wni_fused_steps_cuda)},
-    {"fused_finish", sizeof(wni_fused_plan), NULL, WNI_CUDA(wni_fused_finish_cuda)}};
+static const wni_kernel stage_kernel = {"fused_stage", sizeof(wni_fused_plan), NULL,
+                                        WNI_CUDA(wni_fused_stage_cuda)};
+static const wni_kernel tiles_kernel = {"fused_steps", sizeof(wni_fused_plan), NULL,
+                                        WNI_CUDA(wni_fused_steps_cuda)};
+static const wni_kernel slices_kernel = {"fused_sliced_steps", sizeof(wni_fused_plan), NULL,
+                                         WNI_CUDA(wni_fused_slices_cuda)};
+static const wni_kernel finish_kernel = {"fused_finish", sizeof(wni_fused_plan), NULL,
+                                         WNI_CUDA(wni_fused_finish_cuda)};
 
 int64_t wni_fused_queue(const wni_run *run, int64_t steps)
 {
@@ -137,7 +141,8 @@ int64_t wni_fused_queue(const wni_run *run, int64_t steps)
     for (int t = 0; t < 2; t++) /* nothing has the tag that the first two steps wait for */
         wni_set_bytes(run->ctx, (char *)plan->scratch + t * bytes, wni_tag_of(plan, t) ? 0 : 0xff,
                       bytes);
-    for (size_t i = 0; i < sizeof kernels / sizeof *kernels; i++)
-        wni_launch(run->ctx, &kernels[i], plan);
+    wni_launch(run->ctx, &stage_kernel, plan);
+    wni_launch(run->ctx, plan->sliced_rows ? &slices_kernel : &tiles_kernel, plan);
+    wni_launch(run->ctx, &finish_kernel, plan);
     return plan->steps;
 }

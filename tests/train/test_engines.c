@@ -160,6 +160,10 @@ static const task large_tasks[] = {
     {WIDTHS(784, 512, 256, 10), 300, 128, .activation = WN_TANH, .pixels = true},
     {WIDTHS(784, 256, 256, 256, 10), 600, 256, .activation = WN_TANH, .dropout = 0.1f},
     {WIDTHS(1023, 1024, 1021, 1000), 7, 3, .activation = WN_GELU, .adamw = true},
+    {WIDTHS(1100, 1024, 1021, 1000), 7, 3, .activation = WN_GELU, .adamw = true},
+    {WIDTHS(784, 1024, 1024, 1024, 1024, 1024, 1024, 1024, 10), 3, 1, WN_TANH, .pixels = true,
+     .sgd = {.lr = 0.01f, .momentum = 0.9f}},
+    {WIDTHS(300, 700, 5, 900, 1024), 20, 8, WN_SILU, .loss = WN_MSE, .dropout = 0.1f},
     {WIDTHS(100, 1009, 333, 16), 1100, 511, .activation = WN_SILU, .loss = WN_MSE},
     {WIDTHS(4096, 17, 1024, 3), 1400, 1280, .activation = WN_TANH, .pixels = true}};
 
@@ -215,6 +219,20 @@ TEST(fused_epochs_match_the_tape)
         assert_matches(t, WN_FUSED, WN_EAGER, 2, 0, 5e-5);
 }
 
+/* Up to eight rows, the engine cuts layers into slices. */
+TEST(very_small_batches_match_the_tape)
+{
+    skip_unless_fused();
+    for (const task *t = small_tasks; t < END(small_tasks); t++)
+        for (int64_t batch = 1 + (t - small_tasks) % 2; batch <= 8; batch += 2) {
+            task few = *t;
+            few.batch = batch;
+            few.rows = 3 * batch - batch / 2;
+            assert_matches(&few, WN_FUSED, WN_EAGER, 1, 1, 1e-5);
+            assert_matches(&few, WN_FUSED, WN_EAGER, 2, 0, 5e-5);
+        }
+}
+
 TEST(large_fused_networks_match_the_tape)
 {
     skip_if_quick();
@@ -230,6 +248,8 @@ TEST(two_hundred_fused_steps_match_the_tape_with_tanh)
     task t = {WIDTHS(784, 512, 256, 10), 12750,          128,
               .activation = WN_TANH,     .pixels = true, .sgd = {.lr = 0.01f, .momentum = 0.9f},
               .schedule = WN_COSINE};
+    assert_matches(&t, WN_FUSED, WN_EAGER, 2, 0, 1e-4);
+    t.rows = 299, t.batch = 3, t.sgd.lr = 0.001f;
     assert_matches(&t, WN_FUSED, WN_EAGER, 2, 0, 1e-4);
 }
 
@@ -252,19 +272,22 @@ TEST(an_epoch_of_several_launches_matches_a_recording)
     task t = {WIDTHS(1200, 8, 2),  2001, 2, .activation = WN_TANH, .dropout = 0.1f,
               .sgd = {.lr = 1e-4f}};
     assert_matches(&t, WN_FUSED, WN_RECORDED, 1, 0, 1e-3);
+    t.widths.dims[0] = 1000, t.rows = 2501; /* now in slices */
+    assert_matches(&t, WN_FUSED, WN_RECORDED, 1, 0, 1e-3);
 }
 
-/* Row 50 is in the third batch, so two steps stand, and the optimizer goes on from there. */
+/* The bad row is in the third batch, so two steps stand, and the optimizer goes on from there. */
 TEST(a_loss_that_is_not_finite_keeps_the_steps_before_it)
 {
-    for (int outputs = 2; outputs <= 20; outputs += 18) {
-        task t = {WIDTHS(4, 30, outputs), 200,          20, .activation = WN_TANH,
+    for (int i = 0; i < 4; i++) {
+        int outputs = i % 2 ? 20 : 2, batch = i / 2 ? 20 : 4, bad = 2 * batch + batch / 2;
+        task t = {WIDTHS(4, 30, outputs), 200,          batch, .activation = WN_TANH,
                   .loss = WN_MSE,         .adamw = true};
         wn_context *other = open_with((wn_open_options){.seed = 1});
         reopen_with((wn_open_options){.seed = 1});
         trainee it = set_up(ctx, &t, WN_FASTEST), sound = set_up(other, &t, WN_EAGER);
         wn_model *start = wn_copy_model(it.model);
-        wn_assign(wn_slice(wn_targets(it.data), 0, 50, 51),
+        wn_assign(wn_slice(wn_targets(it.data), 0, bad, bad + 1),
                   wn_full(ctx, WN_SHAPE(1, outputs), NAN));
         it.options.in_order = sound.options.in_order = true;
         assert_int_equal(train(&it).status, WN_ERROR_VALUE);
@@ -375,8 +398,10 @@ TEST(among_equal_outputs_the_first_is_the_answer)
     wn_dataset *data =
         wn_dataset_from(wn_zeros(ctx, WN_SHAPE(16, 2)), wn_integers(ctx, WN_SHAPE(16), 1, 2));
     wn_optimizer *sgd = wn_sgd(wn_parameters(net), &(wn_sgd_options){.lr = 0.1f});
-    wn_fit_result run = wn_fit(net, sgd, data, &(wn_fit_options){1, 4, .quiet = true});
-    assert_near(run.last.training.accuracy, 0, 0);
+    for (int batch = 4; batch <= 16; batch += 12) {
+        wn_fit_result run = wn_fit(net, sgd, data, &(wn_fit_options){3, batch, .quiet = true});
+        assert_near(run.last.training.accuracy, 0, 0);
+    }
 }
 
 static void assert_recorded_because(trainee it, const char *reason)
