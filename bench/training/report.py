@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from workloads import NAMED, named
+from workloads import CORNERS, NAMED, named
 
 Result = dict[str, Any]
 Results = dict[tuple[str, str], Result]  # by workload, and by whom
@@ -111,7 +111,9 @@ def write_report(measured: list[Result], root: Path) -> None:
         card = results["tiny", "fit"]["card"]
         unit = f"Microseconds a step, and test accuracy after five epochs, on an {card}:\n\n"
         blocks["named"] = unit + steps_table(results, [name for name in labels if "/" not in name])
-        blocks["drawn"] = steps_table(results, [name for name in labels if "/" in name])
+        drawn = [name for name in labels if "/" in name and name not in CORNERS]
+        blocks["drawn"] = steps_table(results, drawn)
+        blocks["corners"] = steps_table(results, CORNERS)
         blocks["others"] = others_table(results)
         (root / "docs/speed.svg").write_text(chart(results, card))
     print(*blocks.values(), sep="\n")

@@ -15,7 +15,7 @@ from itertools import chain
 from pathlib import Path
 
 from report import Result, write_report
-from workloads import drawn, named
+from workloads import CORNERS, drawn, named
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
@@ -28,7 +28,8 @@ def time_warpnet(build: Path, mnist: Path, label: str, way: str) -> Result:
     flags = {
         "--device": "cpu" if way == "cpu" else "cuda",
         "--mnist": mnist,
-        "--hidden": ",".join(map(str, work.widths[1:-1])),
+        "--hidden": ",".join(map(str, work.widths[1:-1])) or "none",
+        "--outputs": work.widths[-1],
         "--batch": work.batch,
         "--rows": work.rows,
         "--precision": precision or "fp32",
@@ -117,7 +118,8 @@ def main() -> None:
         results = [json.loads(line) for line in args.results.read_text().splitlines()]
     else:
         results = []
-        on_gpu = measure_gpu(args.build, args.mnist, NAMED + drawn(args.shapes, args.seed))
+        labels = NAMED + drawn(args.shapes, args.seed) + CORNERS
+        on_gpu = measure_gpu(args.build, args.mnist, labels)
         on_cpu = measure_cpu(args.build, args.mnist)
         for result in {"gpu": on_gpu, "cpu": on_cpu}.get(args.only, chain(on_gpu, on_cpu)):
             print(json.dumps(result), file=sys.stderr, flush=True)

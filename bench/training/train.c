@@ -62,11 +62,12 @@ int main(int argc, char **argv)
 {
     const char *mnist = "data/mnist";
     wn_shape hidden = WN_SHAPE(512, 256);
-    int batch = 128, rows = 60000, way = FIT;
+    int batch = 128, rows = 60000, outputs = 10, way = FIT;
     bool predict = false, floats = false;
     const flag flags[] = {
         flag_string("--mnist", "DIR", &mnist, "the folder of the four MNIST files"),
         flag_widths("--hidden", &hidden, "widths of the hidden layers"),
+        flag_int("--outputs", &outputs, 10, "classes, of which the digits use ten"),
         flag_int("--batch", &batch, 1, "images a step"),
         flag_int("--rows", &rows, 1, "train on this many images"),
         flag_choice("--way", "fit|recorded-fit|own-step", &way, "how the steps are made"),
@@ -84,7 +85,7 @@ int main(int argc, char **argv)
     wn_shape widths = WN_SHAPE(784);
     for (int i = 0; i < hidden.rank; i++)
         widths.dims[widths.rank++] = hidden.dims[i];
-    widths.dims[widths.rank++] = 10;
+    widths.dims[widths.rank++] = outputs;
     wn_model *net = wn_mlp(ctx, widths, WN_RELU);
     float lr = 0.05f * fminf(1, (float)batch / 64);
     wn_optimizer *sgd = wn_sgd(wn_parameters(net), &(wn_sgd_options){.lr = lr, .momentum = 0.9f});

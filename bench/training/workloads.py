@@ -29,6 +29,10 @@ NAMED = {
     "wide": Workload((784, 4096, 4096, 10), 4000),
 }
 
+# Corners of the range below: the least work, the most weights, and many classes.
+EIGHT_LAYERS = "784" + "-1024" * 7 + "-10"
+CORNERS = ["784-10/1", f"{EIGHT_LAYERS}/1", f"{EIGHT_LAYERS}/9", "784-128-1000/512"]
+
 
 def named(name: str) -> Workload:
     """One of NAMED, or widths and a batch as in 784-300-10/32. An epoch of the latter has at most

@@ -130,6 +130,30 @@ struct Worker {
         return tagged(q, 0);
     }
 
+    /* The same for the first `count` of some quads that lie `stride` apart. The others are zeros.
+     */
+    template <int MOST>
+    __device__ void get(Quad (&quads)[MOST], int count, unsigned word, unsigned stride)
+    {
+        const Quad *first = at(word);
+        for (int i = 0; i < MOST; i++)
+            quads[i] = tagged(Quad{}, tag ^ (i < count));
+        auto ask = [&] {
+#pragma unroll
+            for (int i = 0; i < MOST; i++)
+                if (mismatch(quads[i].w) & 1)
+                    quads[i] = load_whole(first + i * stride);
+        };
+        keep_asking(ask, [&] {
+            unsigned mismatches = 0;
+            for (Quad q : quads)
+                mismatches |= mismatch(q.w);
+            return any_stale(mismatches);
+        });
+        for (Quad &q : quads)
+            q = tagged(q, 0);
+    }
+
     /* The first report stands: a loss's is what makes the others give up. */
     __device__ void report_fault() const
     {

@@ -51,6 +51,9 @@ struct alignas(16) Job {
             unsigned biases, deltas; /* of the last layer */
         } head;
         struct {
+            unsigned lanes; /* that share a row of quads */
+        } loss;
+        struct {
             unsigned slots, state;
         } update;
     };
@@ -94,10 +97,10 @@ __device__ inline void plan_product(Job &job, const wni_fused_plan &plan, const 
                                     Tile tile)
 {
     Seat seat = job.seat;
-    bool one_row = wni_has_loss(p.kind);
+    bool one_row = p.kind == WNI_HEAD;
     unsigned wide = one_row ? 1 : 1 << p.log_wide, tall = 1 << p.log_tall;
-    unsigned first_row = p.kind == WNI_HEAD ? 0 : p.kind == WNI_LOSS ? tile.row : tile.column;
-    unsigned row = first_row + seat.warp % wide, rows = one_row ? first_row + 1 : p.columns;
+    unsigned first_row = one_row ? 0 : tile.column;
+    unsigned row = first_row + seat.warp % wide, rows = one_row ? 1 : p.columns;
     job.early = {
         unit_word(p.early, min(row, rows - 1), seat.warp / wide),
         WNI_TEAM_WARPS / wide * p.early.column_words,
@@ -158,7 +161,7 @@ __device__ inline void plan_result(Job &job, const wni_fused_plan &plan, const w
         job.resident = p.resident;
         job.update.state =
             p.state + (p.resident ? tile.number / gridDim.x : tile.number) * p.state_words;
-    } else if (p.kind != WNI_LOSS) {
+    } else {
         job.out = run_in((&layer)[-1].deltas);
         job.other = run_in((&layer)[-1].slopes).word;
         job.head = {layer.biases.start, unit_word(layer.deltas, tile.row, 0)};
@@ -188,8 +191,13 @@ __device__ inline bool list_jobs(const wni_fused_plan &plan, Seat seat, Job *job
         job.kind = p.kind;
         job.layer = p.layer;
         job.to_next = 1;
-        plan_product(job, plan, p, tile);
-        plan_result(job, plan, p, tile);
+        if (p.kind == WNI_LOSS) {
+            job.loss.lanes = p.tiles_across * WARP;
+            job.spot.row = (tile.number * WNI_TEAM_WARPS + seat.warp) / p.tiles_across;
+        } else {
+            plan_product(job, plan, p, tile);
+            plan_result(job, plan, p, tile);
+        }
         if (read_lane() == 0)
             jobs[count] = job;
         count++;

@@ -2,9 +2,9 @@
  * the shapes and the number of multiprocessors, never from timing, so a seed gives one result. */
 #include "fused/plan.h"
 #include "nn/dropout.h"
-#include <stdlib.h>
 
 enum {
+    WARP_LANES = 32,
     TALLEST = WNI_TEAM_WARPS * WNI_UNIT, /* of tiles */
     WIDEST = 4 * WNI_UNIT,
     EARLY_WORDS = 64 * WNI_QUADS,              /* the most shared memory for an early operand */
@@ -84,20 +84,33 @@ static int64_t slices_of(int64_t width)
     return wni_ceil_div(width, WNI_SLICE);
 }
 
+static int64_t sliced_rows(const wni_fused_plan *plan)
+{
+    int64_t rows = 1;
+    while (rows < plan->order.batch)
+        rows *= 2;
+    return rows;
+}
+
 static wni_exchange grid(wni_fused_plan *plan, int64_t rows, int64_t columns, int64_t words)
 {
     return (wni_exchange){take(plan, rows * columns * words), (uint32_t)(columns * words),
                           (uint32_t)words, false};
 }
 
-/* A thread takes four columns, and a block at most one slice of a layer. */
+/* A thread takes four columns, and a block at most one slice of a layer. Slices cost more with each
+ * row, and tiles with each weight; and tiles have a head, which saves a wait. */
 static bool suits_slices(const wni_fused_plan *plan)
 {
-    bool suits = plan->order.batch <= WNI_SLICED_BATCH && !getenv("TILES");
-    for (const wni_fused_layer *l = plan->layers; l < plan->layers + plan->layer_count; l++)
-        suits &= wni_max(l->inputs, l->outputs) <= 4 * 32 * WNI_TEAM_WARPS &&
-                 slices_of(l->outputs) <= plan->blocks;
-    return suits;
+    bool fits = plan->order.batch <= WNI_SLICED_BATCH;
+    int64_t weights = 0, count = plan->layer_count;
+    for (const wni_fused_layer *l = plan->layers; l < plan->layers + count; l++) {
+        fits &= wni_max(l->inputs, l->outputs) <= (int64_t)4 * WARP_LANES * WNI_TEAM_WARPS &&
+                slices_of(l->outputs) <= plan->blocks;
+        weights += (int64_t)l->inputs * l->outputs;
+    }
+    return fits &&
+           weights > 20000 * (sliced_rows(plan) - 1) * (count + 2) + (count == 2 ? 130000 : 0);
 }
 
 /* Eight numbers are two words. Here a layer's values are [row][word]; its deltas are the parts that
@@ -105,8 +118,7 @@ static bool suits_slices(const wni_fused_plan *plan)
  * have no room for them, are [values, then each moment][slice]. */
 static void lay_out_slices(wni_fused_plan *plan)
 {
-    for (plan->sliced_rows = 1; plan->sliced_rows < plan->order.batch;)
-        plan->sliced_rows *= 2;
+    plan->sliced_rows = (int32_t)sliced_rows(plan);
     wni_fused_layer *end = plan->layers + plan->layer_count;
     int64_t dealt = 0;
     for (wni_fused_layer *layer = plan->layers; layer < end; layer++) {
@@ -132,13 +144,13 @@ static void cut(wni_phase *p, int log_tall, int log_wide)
     p->log_wide = log_wide;
     p->tiles_across = (int32_t)wni_ceil_div(p->columns, 1 << log_wide);
     p->tiles = p->tiles_across * (int32_t)wni_ceil_div(p->rows, 1 << log_tall);
-    p->slots = WNI_QUADS << (log_tall + (wni_has_loss(p->kind) ? 0 : log_wide));
+    p->slots = WNI_QUADS << (log_tall + (p->kind == WNI_HEAD ? 0 : log_wide));
     p->share_words = p->slots + (WNI_UNIT / 2 << log_tall);
 }
 
 static int64_t early_words(const wni_phase *p)
 {
-    int wide = wni_has_loss(p->kind) ? 1 : 1 << p->log_wide;
+    int wide = p->kind == WNI_HEAD ? 1 : 1 << p->log_wide;
     return (int64_t)wide * p->depth * wni_unit_words(p->early.pixels);
 }
 
@@ -170,6 +182,21 @@ static void choose_tiles(wni_phase *p, int blocks, int most_log_wide)
 
 /* ---- Phases ---- */
 
+/* It has no product. Each unit of rows is dealt to as many teams as warps share a row of quads. */
+static wni_phase loss_phase(const wni_fused_plan *plan)
+{
+    wni_phase p = {.kind = WNI_LOSS, .layer = plan->layer_count - 1, .columns = 1};
+    p.rows = wni_units(plan->order.batch);
+    cut(&p, 0, 0);
+    for (int64_t quads = wni_units(plan->outputs) * WNI_UNIT / 2;
+         p.columns < WNI_TEAM_WARPS &&
+         quads > (int64_t)WARP_LANES * p.columns * (p.tiles < plan->blocks ? 1 : WNI_LOSS_QUADS);) {
+        p.columns *= 2;
+        cut(&p, 0, 0);
+    }
+    return p;
+}
+
 static wni_phase phase_of(const wni_fused_plan *plan, wni_phase_kind kind, int l)
 {
     const wni_fused_layer *layer = &plan->layers[l];
@@ -185,9 +212,6 @@ static wni_phase phase_of(const wni_fused_plan *plan, wni_phase_kind kind, int l
     } else if (kind == WNI_BACKWARD) {
         p.late = layer->deltas, p.rows = batch;
         p.early = transposed(layer->weights), p.columns = inputs, p.depth = outputs;
-    } else if (kind == WNI_LOSS) {
-        p.rows = batch;
-        p.early = layer->values, p.columns = 1, p.depth = outputs;
     } else if (l == 0) { /* the batch is there long before the first weights are */
         p.late = layer->weights, p.rows = outputs;
         p.early = before, p.columns = batch, p.depth = inputs;
@@ -195,7 +219,7 @@ static wni_phase phase_of(const wni_fused_plan *plan, wni_phase_kind kind, int l
         p.late = before, p.rows = batch;
         p.early = layer->weights, p.columns = kind == WNI_HEAD ? inputs : outputs, p.depth = inputs;
     }
-    if (wni_has_loss(kind))
+    if (kind == WNI_HEAD) /* its tiles have all outputs of 16 rows */
         cut(&p, 0, 2);
     else
         choose_tiles(&p, plan->blocks, plan->most_log_wide);
@@ -205,7 +229,7 @@ static wni_phase phase_of(const wni_fused_plan *plan, wni_phase_kind kind, int l
 static void add_phase(wni_fused_plan *plan, wni_phase_kind kind, int layer, int team)
 {
     wni_phase *p = &plan->phases[plan->phase_count++];
-    *p = phase_of(plan, kind, layer);
+    *p = kind == WNI_LOSS ? loss_phase(plan) : phase_of(plan, kind, layer);
     p->team = team % WNI_TEAMS;
     if (p > plan->phases)
         p->first_block = (p[-1].first_block + p[-1].tiles) % plan->blocks;

@@ -21,6 +21,7 @@ enum {
     WNI_UNIT = 16,
     WNI_QUADS = 64,
     WNI_WORD_BYTES = 16,
+    WNI_LOSS_QUADS = 3,                            /* that a thread takes of the loss, at most */
     WNI_SLICE = 8,                                 /* outputs */
     WNI_SLICED_BATCH = 8,                          /* at most */
     WNI_JOB_WORDS = 8,                             /* see job.cuh */
@@ -60,12 +61,6 @@ typedef enum {
     WNI_HEAD,     /* those three at once, for a last layer of up to 16 outputs */
     WNI_UPDATE    /* new weights and biases, from deltas' x inputs */
 } wni_phase_kind;
-
-/* A tile of these takes 16 whole rows of outputs, whatever its width. */
-WNI_FORMULA bool wni_has_loss(wni_phase_kind kind)
-{
-    return kind == WNI_HEAD || kind == WNI_LOSS;
-}
 
 /* The product late x early'. A step waits for the late operand; the early one is fetched ahead. */
 typedef struct {

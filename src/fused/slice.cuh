@@ -1,4 +1,4 @@
-/* What a block keeps of its slices, and how its threads wait for words and add them up. A word is
+/* What a block keeps of its slices, and how its threads add up their parts. A word is
  * four neighbouring numbers of one row, and thread j takes word j of each row. */
 #ifndef WNI_SLICE_CUH
 #define WNI_SLICE_CUH
@@ -18,9 +18,10 @@ struct alignas(16) Slice {
     int words;               /* in a row of inputs */
 };
 
-/* The start of a block's shared memory. Its slices follow, then its rows of the last layer's
- * outputs, and then the weights and moments that fit. */
+/* The start of a block's shared memory. Its slices follow, and then the weights and moments that
+ * fit. */
 struct alignas(16) Desk {
+    float partials[WNI_TEAM_WARPS][2];        /* for a Scorer */
     float sums[2][WNI_TEAM_WARPS][MOST_SUMS]; /* in turns, since a warp may be one sum ahead */
     float deltas[MOST_SUMS];
 };
@@ -28,30 +29,6 @@ struct alignas(16) Desk {
 __host__ __device__ inline int words_of(int columns)
 {
     return static_cast<int>(wni_ceil_div(columns, SLICE)) * SLICE / 4;
-}
-
-/* Waits for the word at `word` and those `stride` apart. A lane that is not `inside` gets zeros. */
-template <int ROWS>
-__device__ inline void await_words(Worker &me, Quad (&words)[ROWS], bool inside, unsigned word,
-                                   unsigned stride)
-{
-    const Quad *first = me.at(word);
-    for (Quad &q : words)
-        q = tagged(Quad{}, me.tag ^ inside);
-    auto ask = [&] {
-#pragma unroll
-        for (int i = 0; i < ROWS; i++)
-            if (me.mismatch(words[i].w) & 1)
-                words[i] = load_whole(first + i * stride);
-    };
-    me.keep_asking(ask, [&] {
-        unsigned mismatches = 0;
-        for (Quad q : words)
-            mismatches |= me.mismatch(q.w);
-        return me.any_stale(mismatches);
-    });
-    for (Quad &q : words)
-        q = tagged(q, 0);
 }
 
 /* Sums each of eight values over a warp; lane i gets sum i / 4. At each of the first three steps a
@@ -78,7 +55,7 @@ __device__ inline bool sum_warps(const Worker &me, float (&sums)[WNI_TEAM_WARPS]
 {
     for (int row = 0; row < ROWS && me.lane % 4 == 0; row++)
         sums[threadIdx.x / WARP][row * SLICE + me.lane / 4] = mine[row];
-    bool stop = barrier_any(1, me.fault);
+    bool stop = me.meet_any(me.fault);
     auto two = [&](int i) {
         return sums[i][threadIdx.x % (ROWS * SLICE)] + sums[i + 1][threadIdx.x % (ROWS * SLICE)];
     };
@@ -90,22 +67,21 @@ __device__ inline bool sum_warps(const Worker &me, float (&sums)[WNI_TEAM_WARPS]
 __device__ inline void move_slice(const wni_fused_plan &plan, Slice &slice, bool back)
 {
     const wni_fused_layer &layer = plan.layers[slice.layer];
-    auto move = [&](float *tensor, float &kept, int output, int column, int width) {
-        int row = slice.number * SLICE + output;
-        bool inside = row < layer.outputs && column < width;
-        if (!back)
-            kept = inside ? tensor[row * width + column] : 0;
-        else if (inside)
-            tensor[row * width + column] = kept;
-    };
+    auto move = [](float &own, float &kept, bool back) { back ? own = kept : kept = own; };
+    int first = slice.number * SLICE, rows = layer.outputs - first, column = 4 * threadIdx.x;
     for (int a = 0; a <= wni_moment_count(&plan.rule); a++) {
-        for (int output = 0; output < SLICE && threadIdx.x < slice.words; output++)
-            for (int i = 0; i < 4; i++)
-                move(layer.weight.arrays[a],
-                     (&slice.weights[a][output * slice.words + threadIdx.x].x)[i], output,
-                     4 * threadIdx.x + i, layer.inputs);
-        if (threadIdx.x < SLICE)
-            move(layer.bias.arrays[a], slice.biases[a][threadIdx.x], threadIdx.x, 0, 1);
+        float *tensor = layer.weight.arrays[a] + first * layer.inputs + column;
+        Quad *kept = slice.weights[a] + threadIdx.x, words[SLICE] = {}; /* all loads at once */
+        for (int i = 0; i < SLICE && back && threadIdx.x < slice.words; i++)
+            words[i] = kept[i * slice.words];
+#pragma unroll
+        for (int i = 0; i < 4 * SLICE; i++)
+            if (i / 4 < rows && column + i % 4 < layer.inputs)
+                move(tensor[i / 4 * layer.inputs + i % 4], (&words[i / 4].x)[i % 4], back);
+        for (int i = 0; i < SLICE && !back && threadIdx.x < slice.words; i++)
+            kept[i * slice.words] = words[i];
+        if (threadIdx.x < min(SLICE, rows))
+            move(layer.bias.arrays[a][first + threadIdx.x], slice.biases[a][threadIdx.x], back);
     }
 }
 

@@ -4,6 +4,7 @@
  * forward it publishes those outputs. Going back it publishes its part of every input's gradient,
  * and the owners of those inputs add the parts up. */
 #include "fused/dropout.cuh"
+#include "fused/scorer.cuh"
 #include "fused/slice.cuh"
 
 namespace
@@ -55,7 +56,7 @@ __device__ bool forward(Worker &me, Slice &slice, float (&sums)[WNI_TEAM_WARPS][
     unsigned to = ready(unit_word(layer.values, row, column / 4) + me.copy);
     auto activation = static_cast<wn_activation>(ready(static_cast<unsigned>(layer.activation)));
     if (uniform(slice.layer) > 0)
-        await_words(me, x, inside, (&layer)[-1].values.start + threadIdx.x, slice.words);
+        me.get(x, inside ? ROWS : 0, (&layer)[-1].values.start + threadIdx.x, slice.words);
 
     float mine[ROWS], sum;
     for (int b = 0; b < ROWS; b++) {
@@ -79,87 +80,58 @@ __device__ bool forward(Worker &me, Slice &slice, float (&sums)[WNI_TEAM_WARPS][
     return true;
 }
 
-/* Every slice of the last layer works out the whole loss, a warp for each row, so all of them stop
- * if it is not finite. Lane i returns the loss's derivative by output i / 4 of the slice. */
-__device__ float score(Worker &me, const Slice &slice, int row, Quad *words)
+/* These two leave the loss's derivatives by the slice's sums on the desk. Every slice of the last
+ * layer works out the whole loss, so all of them stop if it is not finite. */
+template <int ROWS>
+__device__ bool deltas_from_loss(Worker &me, const Slice &slice, Desk &desk)
 {
-    const wni_fused_plan &plan = me.plan;
-    const wni_loss_rule &rule = plan.loss;
-    int width = plan.outputs, at = me.t * static_cast<int>(plan.order.batch) + row;
-    const uint32_t *targets = in_scratch<uint32_t>(plan, plan.targets) + at * plan.target_words;
-    int32_t label = *targets;
-    float gain = in_scratch<wni_fused_step>(plan, plan.step_list)[me.t].loss_gain;
-    if (me.t + 1 < plan.steps)
-        prefetch(targets + static_cast<int>(plan.order.batch) * plan.target_words);
-    const wni_exchange &values = plan.layers[slice.layer].values;
-    for (unsigned first = 0; first < values.row_words; first += WARP) {
-        Quad word[1];
-        bool inside = first + me.lane < values.row_words;
-        await_words(me, word, inside, unit_word(values, row, first + me.lane), 0);
-        if (inside)
-            words[first + me.lane] = word[0];
+    const wni_exchange &values = me.plan.layers[slice.layer].values;
+    int lane_bits = 32 - __clz(values.row_words - 1), word = threadIdx.x & ((1 << lane_bits) - 1);
+    for (int first = 0; first < ROWS; first += TEAM >> lane_bits) {
+        int row = first + (threadIdx.x >> lane_bits);
+        Scorer<1, 4, 1> scorer(me, row, 1 << lane_bits);
+        scorer.weigh_classes(me);
+        Quad outputs[1];
+        me.get(outputs, row < ROWS && word < values.row_words, unit_word(values, row, word), 0);
+        for (int i = 0; i < 4; i++)
+            scorer.outputs[0][i] = without_last_bit((&outputs->x)[i]);
+        auto put = [&](int, int i, float delta) {
+            if (int at = row * SLICE + word % 2 * 4 + i; row < ROWS && word / 2 == slice.number)
+                desk.deltas[at] = delta * slice.slopes[at];
+        };
+        if (me.meet_any(me.fault) || !scorer.score(me, put))
+            return false;
+        if (uniform(slice.number) == 0)
+            scorer.report(me);
     }
-    __syncwarp();
-
-    const float *outputs = &words->x;
-    bool classes = rule.kind == WN_CROSS_ENTROPY;
-    wni_class_row survey = {};
-    int best = 0;
-    if (classes) /* without their last bits, lest a tag break a tie */
-        survey = survey_classes(
-            rule, [&](int c) { return tagged(outputs[c], 0); }, width, label, WARP, &best);
-    auto term_of = [&](int c) {
-        float output = tagged(outputs[c], 0);
-        return classes ? wni_class_term(survey, output, wni_class_share(&rule, c, label, width))
-                       : wni_number_term(&rule, output, __uint_as_float(targets[c]));
-    };
-    int own = slice.number * SLICE + me.lane / 4;
-    float delta = term_of(min(own, width - 1)).slope * gain, loss = 0, right = 0;
-    for (int c = me.lane; c < width; c += WARP) {
-        loss += term_of(c).loss;
-        right += classes ? c == label && c == best
-                         : wni_number_is_right(outputs[c], __uint_as_float(targets[c]));
-    }
-    if (__any_sync(ALL_LANES, !isfinite(loss)) && !me.fault)
-        me.fault = WNI_FAULT_LOSS;
-    if (uniform(slice.number) == 0) {
-        Quad sums = {sum_of_lanes(loss, WARP), classes ? wni_class_weight(&rule, label) : width,
-                     sum_of_lanes(right, WARP), 0};
-        if (me.lane == 0)
-            *in_scratch(plan, plan.scores + at) = sums;
-    }
-    return own < width ? delta : 0;
+    return true;
 }
 
-/* Gives each warp's part of the loss's derivatives by the slice's outputs, as sum_eight does. */
 template <int ROWS>
-__device__ void gather(Worker &me, const Slice &slice, Quad *outputs, float (&mine)[ROWS])
+__device__ bool deltas_from_above(Worker &me, const Slice &slice, Desk &desk, int turn)
 {
-    const wni_fused_layer &layer = me.plan.layers[slice.layer];
-    if (uniform(slice.layer) == me.plan.layer_count - 1) {
-        int row = uniform(threadIdx.x / WARP);
-        float delta = row < rows_of_step(me.plan, me.t)
-                          ? score(me, slice, row, outputs + row * layer.values.row_words)
-                          : 0;
-        for (int b = 0; b < ROWS; b++)
-            mine[b] = b == row ? delta : 0;
-        return;
-    }
+    const wni_exchange &deltas = me.plan.layers[slice.layer].deltas;
     Quad parts[ROWS]; /* two words from each slice of the layer above */
-    await_words(me, parts, threadIdx.x < layer.deltas.column_words,
-                unit_word(layer.deltas, 0, slice.number) + threadIdx.x, layer.deltas.row_words);
+    me.get(parts, threadIdx.x < deltas.column_words ? ROWS : 0,
+           unit_word(deltas, 0, slice.number) + threadIdx.x, deltas.row_words);
+    float mine[ROWS], sum;
     for (int b = 0; b < ROWS; b++) {
         Quad even = me.lane % 2 ? Quad{} : parts[b], odd = me.lane % 2 ? parts[b] : Quad{};
         float values[SLICE] = {even.x, even.y, even.z, even.w, odd.x, odd.y, odd.z, odd.w};
         mine[b] = sum_eight(values, me.lane);
     }
+    if (!sum_warps(me, desk.sums[turn], mine, sum))
+        return false;
+    if (threadIdx.x < ROWS * SLICE)
+        desk.deltas[threadIdx.x] = sum * slice.slopes[threadIdx.x];
+    me.meet();
+    return true;
 }
 
 /* Also updates the slice, while what it has published is on its way. After the first layer, `x`
  * holds the next step's inputs. */
 template <int ROWS, bool ADAMW>
-__device__ bool backward(Worker &me, Slice &slice, Desk &desk, int turn, Quad *outputs,
-                         Quad (&x)[ROWS])
+__device__ bool backward(Worker &me, Slice &slice, Desk &desk, int turn, Quad (&x)[ROWS])
 {
     const wni_fused_plan &plan = me.plan;
     wni_update_rule rule = plan.rule;
@@ -186,13 +158,9 @@ __device__ bool backward(Worker &me, Slice &slice, Desk &desk, int turn, Quad *o
     unsigned to = ready(unit_word(below.deltas, 0, threadIdx.x / 2) + 2 * slice.number +
                         threadIdx.x % 2 + me.copy);
 
-    float mine[ROWS], sum;
-    gather(me, slice, outputs, mine);
-    if (!sum_warps(me, desk.sums[turn], mine, sum))
+    if (!(layer == plan.layer_count - 1 ? deltas_from_loss<ROWS>(me, slice, desk)
+                                        : deltas_from_above<ROWS>(me, slice, desk, turn)))
         return false;
-    if (threadIdx.x < ROWS * SLICE)
-        desk.deltas[threadIdx.x] = sum * slice.slopes[threadIdx.x];
-    barrier(1);
 
     Quad grads[SLICE] = {};
 #pragma unroll
@@ -230,10 +198,9 @@ __device__ void work(const wni_fused_plan &plan, wni_state *state, Quad *shared)
 {
     Desk &desk = *reinterpret_cast<Desk *>(shared);
     Slice *slices = reinterpret_cast<Slice *>(&desk + 1);
-    Quad *outputs = reinterpret_cast<Quad *>(slices + plan.layer_count);
     int count = 0;
     if (threadIdx.x == 0 && in_scratch<Progress>(plan, plan.progress)->to_do)
-        count = list_slices(plan, slices, outputs + ROWS * words_of(plan.outputs),
+        count = list_slices(plan, slices, reinterpret_cast<Quad *>(slices + plan.layer_count),
                             shared + WNI_SHARED_WORDS);
     count = uniform(__syncthreads_count(threadIdx.x < uniform(count))); /* tells the others */
     if (count == 0)
@@ -242,14 +209,15 @@ __device__ void work(const wni_fused_plan &plan, wni_state *state, Quad *shared)
         move_slice(plan, slices[i], false);
     __syncthreads();
 
-    Worker me = {plan, state, shared};
+    Seat seat = {0, static_cast<uint16_t>(threadIdx.x / WARP), 0, 0};
+    Worker me = {plan, state, shared, &seat};
     Quad x[ROWS];
     read_inputs(plan, 0, slices->layer == 0 && threadIdx.x < slices->words, x);
     for (bool go_on = true; go_on && me.t < plan.steps;) {
         for (int i = 0; go_on && i < count; i++)
             go_on = forward(me, slices[i], desk.sums[i % 2], x);
         for (int i = count - 1; go_on && i >= 0; i--)
-            go_on = backward<ROWS, ADAMW>(me, slices[i], desk, (i + 1) % 2, outputs, x);
+            go_on = backward<ROWS, ADAMW>(me, slices[i], desk, (i + 1) % 2, x);
         if (go_on)
             me.next_step();
     }

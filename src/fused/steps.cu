@@ -14,7 +14,7 @@ static __device__ __forceinline__ bool run(Worker &me, const Job &job)
                  : kind == WNI_UPDATE  ? run_update(me, job, early)
                  : kind == WNI_FORWARD ? run_forward(me, job, early)
                  : kind == WNI_HEAD    ? run_head(me, job, early)
-                                       : run_loss(me, job, early);
+                                       : run_loss(me, job);
     __syncwarp();
     return go_on;
 }

@@ -1,5 +1,5 @@
-/* Cross-entropy of one row, by a group of neighbouring lanes. Their number is a power of two, and
- * every lane of the warp must take part. */
+/* Sums of a loss's terms, over neighbouring lanes or a block. The number of lanes is a power of
+ * two, and every lane of the warp must take part. */
 #ifndef WNI_LOSS_LANES_CUH
 #define WNI_LOSS_LANES_CUH
 
@@ -29,31 +29,6 @@ __device__ inline wni_tally sum_of_block(wni_tally mine)
         mine = of_warp[threadIdx.x % WARP];
     }
     return mine;
-}
-
-/* Lane i reads classes i, i + lanes, ... through `logit`. All learn the first class on top. */
-template <class Logit>
-__device__ inline wni_class_row survey_classes(const wni_loss_rule &rule, Logit logit, int classes,
-                                               int32_t label, int lanes, int *best)
-{
-    int lane = threadIdx.x % lanes, first = classes;
-    wni_class_row row = {-INFINITY, 0, 0};
-    for (int c = lane; c < classes; c += lanes)
-        row.top = fmaxf(row.top, logit(c));
-    for (int apart = 1; apart < lanes; apart *= 2)
-        row.top = fmaxf(row.top, __shfl_xor_sync(ALL_LANES, row.top, apart));
-    for (int c = lane; c < classes; c += lanes) {
-        row.sum += expf(logit(c) - row.top);
-        row.shares += wni_class_share(&rule, c, label, classes);
-        first = logit(c) == row.top ? min(first, c) : first;
-    }
-    for (int apart = 1; apart < lanes; apart *= 2) {
-        row.sum += __shfl_xor_sync(ALL_LANES, row.sum, apart);
-        row.shares += __shfl_xor_sync(ALL_LANES, row.shares, apart);
-        first = min(first, __shfl_xor_sync(ALL_LANES, first, apart));
-    }
-    *best = first;
-    return row;
 }
 
 #endif

@@ -77,7 +77,7 @@ WNI_FORMULA wni_term wni_class_term(wni_class_row row, float logit, float share)
 {
     /* A class that does not count may be masked with minus infinity. */
     wni_term term = {share != 0 ? share * (row.top - logit + logf(row.sum)) : 0,
-                     row.shares * expf(logit - row.top) / row.sum - share};
+                     row.shares / row.sum * expf(logit - row.top) - share};
     return term;
 }
 

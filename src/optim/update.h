@@ -77,6 +77,18 @@ WNI_FORMULA float wni_flushed(float x)
     return fabsf(x) < 1e-30f ? 0.0f : x;
 }
 
+/* x / (sqrt(square) * gain + epsilon). The GPU's exact root and quotient have branches, which keep
+ * a thread from overlapping its weights; its quick ones are within two units of the last place. */
+WNI_FORMULA float wni_over_root(float x, float square, float gain, float epsilon)
+{
+#ifdef __CUDA_ARCH__
+    asm("sqrt.approx.f32 %0, %0;" : "+f"(square));
+    return __fdividef(x, square * gain + epsilon);
+#else
+    return x / (sqrtf(square) * gain + epsilon);
+#endif
+}
+
 /* Returns the new weight, and moves its two moments on. One that the rule does not keep is 0. */
 WNI_FORMULA float wni_update(const wni_update_rule *rule, wni_pace pace, float weight, float grad,
                              float *first, float *second)
@@ -85,7 +97,7 @@ WNI_FORMULA float wni_update(const wni_update_rule *rule, wni_pace pace, float w
         *first = wni_flushed(rule->beta1 * *first + (1 - rule->beta1) * grad);
         *second = wni_flushed(rule->beta2 * *second + (1 - rule->beta2) * grad * grad);
         float direction =
-            *first * pace.first_gain / (sqrtf(*second) * pace.second_gain + rule->epsilon);
+            wni_over_root(*first * pace.first_gain, *second, pace.second_gain, rule->epsilon);
         return weight - pace.lr * (rule->weight_decay * weight + direction);
     }
     grad += rule->weight_decay * weight;

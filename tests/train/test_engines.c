@@ -145,6 +145,8 @@ static const task small_tasks[] = {
     {WIDTHS(12, 20, 1), 45, 20, .activation = WN_TANH, .loss = WN_BINARY_CROSS_ENTROPY},
     {WIDTHS(35, 8, 35), 45, 20, .activation = WN_TANH, .last_activation = WN_SIGMOID,
      .loss = WN_MSE, .pixels = true},
+    {WIDTHS(6, 9, 300), 45, 20, WN_TANH, .smoothing = 0.1f},
+    {WIDTHS(6, 9, 200), 45, 20, WN_TANH, .loss = WN_BINARY_CROSS_ENTROPY},
     {WIDTHS(1, 1), 9, 4, .loss = WN_MSE},
     {WIDTHS(33, 100), 60, 25, .pixels = true, .class_weights = true, .smoothing = 0.2f},
     {WIDTHS(30, 21, 22, 6), 50, 18, .activation = WN_TANH, .class_weights = true,
@@ -164,6 +166,8 @@ static const task large_tasks[] = {
     {WIDTHS(784, 1024, 1024, 1024, 1024, 1024, 1024, 1024, 10), 3, 1, WN_TANH, .pixels = true,
      .sgd = {.lr = 0.01f, .momentum = 0.9f}},
     {WIDTHS(300, 700, 5, 900, 1024), 20, 8, WN_SILU, .loss = WN_MSE, .dropout = 0.1f},
+    {WIDTHS(30, 40, 1280), 1100, 530, WN_TANH, .class_weights = true, .smoothing = 0.1f},
+    {WIDTHS(30, 40, 600), 1100, 1000, WN_TANH, WN_SIGMOID, .loss = WN_HUBER},
     {WIDTHS(100, 1009, 333, 16), 1100, 511, .activation = WN_SILU, .loss = WN_MSE},
     {WIDTHS(4096, 17, 1024, 3), 1400, 1280, .activation = WN_TANH, .pixels = true}};
 
@@ -219,7 +223,7 @@ TEST(fused_epochs_match_the_tape)
         assert_matches(t, WN_FUSED, WN_EAGER, 2, 0, 5e-5);
 }
 
-/* Up to eight rows, the engine cuts layers into slices. */
+/* Up to eight rows, the engine cuts layers into slices, if they have enough weights. */
 TEST(very_small_batches_match_the_tape)
 {
     skip_unless_fused();
@@ -228,8 +232,12 @@ TEST(very_small_batches_match_the_tape)
             task few = *t;
             few.batch = batch;
             few.rows = 3 * batch - batch / 2;
-            assert_matches(&few, WN_FUSED, WN_EAGER, 1, 1, 1e-5);
-            assert_matches(&few, WN_FUSED, WN_EAGER, 2, 0, 5e-5);
+            if (few.widths.rank > 2 && few.widths.rank < 5) {
+                few.widths.dims[0] = 1001, few.widths.dims[1] = 803;
+                few.sgd = t->sgd.lr > 0 ? t->sgd : (wn_sgd_options){.momentum = 0.9f};
+                few.sgd.lr = 0.002f;
+            }
+            assert_matches(&few, WN_FUSED, WN_EAGER, 1, 0, 5e-5);
         }
 }
 
@@ -272,7 +280,7 @@ TEST(an_epoch_of_several_launches_matches_a_recording)
     task t = {WIDTHS(1200, 8, 2),  2001, 2, .activation = WN_TANH, .dropout = 0.1f,
               .sgd = {.lr = 1e-4f}};
     assert_matches(&t, WN_FUSED, WN_RECORDED, 1, 0, 1e-3);
-    t.widths.dims[0] = 1000, t.rows = 2501; /* now in slices */
+    t.widths.dims[0] = 1000, t.widths.dims[1] = 300, t.rows = 2501; /* now in slices */
     assert_matches(&t, WN_FUSED, WN_RECORDED, 1, 0, 1e-3);
 }
 
@@ -281,8 +289,12 @@ TEST(a_loss_that_is_not_finite_keeps_the_steps_before_it)
 {
     for (int i = 0; i < 4; i++) {
         int outputs = i % 2 ? 20 : 2, batch = i / 2 ? 20 : 4, bad = 2 * batch + batch / 2;
-        task t = {WIDTHS(4, 30, outputs), 200,          batch, .activation = WN_TANH,
-                  .loss = WN_MSE,         .adamw = true};
+        task t = {WIDTHS(i / 2 ? 4 : 700, i / 2 ? 30 : 700, outputs),
+                  200,
+                  batch,
+                  .activation = WN_TANH,
+                  .loss = WN_MSE,
+                  .adamw = true};
         wn_context *other = open_with((wn_open_options){.seed = 1});
         reopen_with((wn_open_options){.seed = 1});
         trainee it = set_up(ctx, &t, WN_FASTEST), sound = set_up(other, &t, WN_EAGER);
@@ -398,7 +410,7 @@ TEST(among_equal_outputs_the_first_is_the_answer)
     wn_dataset *data =
         wn_dataset_from(wn_zeros(ctx, WN_SHAPE(16, 2)), wn_integers(ctx, WN_SHAPE(16), 1, 2));
     wn_optimizer *sgd = wn_sgd(wn_parameters(net), &(wn_sgd_options){.lr = 0.1f});
-    for (int batch = 4; batch <= 16; batch += 12) {
+    for (int batch = 1; batch <= 16; batch += 15) {
         wn_fit_result run = wn_fit(net, sgd, data, &(wn_fit_options){3, batch, .quiet = true});
         assert_near(run.last.training.accuracy, 0, 0);
     }

@@ -35,3 +35,28 @@ TEST(every_small_network_has_a_plan)
         assert_in_range(plan->shared_words, 1, WNI_SHARED_WORDS);
     }
 }
+
+static int sliced_rows(wn_shape widths, int64_t batch, int blocks)
+{
+    wni_fused_plan *plan = test_memory(sizeof *plan);
+    memset(plan, 0, sizeof *plan);
+    plan->order = (wni_order){.rows = 100, .batch = batch};
+    for (; plan->layer_count + 1 < widths.rank; plan->layer_count++) {
+        plan->layers[plan->layer_count].inputs = (int32_t)widths.dims[plan->layer_count];
+        plan->layers[plan->layer_count].outputs = (int32_t)widths.dims[plan->layer_count + 1];
+    }
+    assert_null(wni_fused_lay_out(plan, blocks));
+    return plan->sliced_rows;
+}
+
+TEST(slices_are_for_few_rows_and_many_weights)
+{
+    for (int batch = 1; batch <= 9; batch++)
+        assert_int_equal(sliced_rows(WN_SHAPE(1001, 803, 7, 5), batch, 132),
+                         ((int[]){1, 2, 4, 4, 8, 8, 8, 8, 0})[batch - 1]);
+    assert_int_equal(sliced_rows(WN_SHAPE(1001, 803, 1), 8, 132), 8);
+    assert_int_equal(sliced_rows(WN_SHAPE(700, 700, 2), 4, 132), 4);
+    assert_int_equal(sliced_rows(WN_SHAPE(20, 30, 30, 5), 2, 132), 0);
+    assert_int_equal(sliced_rows(WN_SHAPE(1025, 803, 5), 1, 132), 0);
+    assert_int_equal(sliced_rows(WN_SHAPE(784, 1024, 5), 1, 114), 0);
+}
