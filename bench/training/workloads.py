@@ -29,9 +29,11 @@ NAMED = {
     "wide": Workload((784, 4096, 4096, 10), 4000),
 }
 
-# Corners of the range below: the least work, the most weights, and many classes.
+# Corners of the range below: the least work, the most weights, many classes, and weights that just
+# outgrow the L2 cache.
 EIGHT_LAYERS = "784" + "-1024" * 7 + "-10"
 CORNERS = ["784-10/1", f"{EIGHT_LAYERS}/1", f"{EIGHT_LAYERS}/9", "784-128-1000/512"]
+CORNERS += ["784-1024-1024-1024-10/33"]
 
 
 def named(name: str) -> Workload:

@@ -149,7 +149,7 @@ WNI_FORMULA int32_t wni_first_tile(const wni_phase *p, int32_t blocks, int32_t b
 const char *wni_fused_lay_out(wni_fused_plan *plan, int blocks);
 
 WNI_LAUNCHER(wni_fused_stage_cuda);
-WNI_LAUNCHER(wni_fused_steps_cuda);
+WNI_LAUNCHER(wni_fused_tiles_cuda);
 WNI_LAUNCHER(wni_fused_slices_cuda);
 WNI_LAUNCHER(wni_fused_finish_cuda);
 

@@ -104,6 +104,11 @@ __device__ __forceinline__ void finish_update(const Worker &me, const Job &job, 
 __device__ __forceinline__ bool run_update(Worker &me, const Job &job, const Early &early)
 {
     wni_pace pace = in_scratch<wni_fused_step>(me.plan, me.plan.step_list)[me.t].pace;
+    if (!uniform(job.resident)) {
+        unsigned words = job.share_words * (1 + wni_moment_count(&me.plan.rule));
+        for (unsigned word = 8 * me.thread(); word < words; word += 8 * TEAM)
+            prefetch(in_scratch(me.plan, job.update.state + word));
+    }
     multiply_tile<WNI_UPDATE>(me, job, early, 0, [] {});
     Shares shares = {job.shares, job.share_words};
     unsigned word = job.out.word + me.lane;

@@ -114,9 +114,9 @@ static wni_fused_parameter arrays_of(const wni_tracked *t)
 
 static const wni_kernel stage_kernel = {"fused_stage", sizeof(wni_fused_plan), NULL,
                                         WNI_CUDA(wni_fused_stage_cuda)};
-static const wni_kernel tiles_kernel = {"fused_steps", sizeof(wni_fused_plan), NULL,
-                                        WNI_CUDA(wni_fused_steps_cuda)};
-static const wni_kernel slices_kernel = {"fused_sliced_steps", sizeof(wni_fused_plan), NULL,
+static const wni_kernel tiles_kernel = {"fused_tiles", sizeof(wni_fused_plan), NULL,
+                                        WNI_CUDA(wni_fused_tiles_cuda)};
+static const wni_kernel slices_kernel = {"fused_slices", sizeof(wni_fused_plan), NULL,
                                          WNI_CUDA(wni_fused_slices_cuda)};
 static const wni_kernel finish_kernel = {"fused_finish", sizeof(wni_fused_plan), NULL,
                                          WNI_CUDA(wni_fused_finish_cuda)};

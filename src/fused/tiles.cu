@@ -1,6 +1,6 @@
-/* The kernel that makes the steps. It has one block on each multiprocessor, all running at once,
- * and two teams of eight warps in a block. A team goes through its own tiles of each phase, step
- * after step, and meets the others only in the values that it waits for. */
+/* The kernel that makes the steps in tiles. It has one block on each multiprocessor, all running at
+ * once, and two teams of eight warps in a block. A team goes through its own tiles of each phase,
+ * step after step, and meets the others only in the values that it waits for. */
 #include "fused/loss.cuh"
 #include "fused/update.cuh"
 
@@ -63,7 +63,7 @@ static __global__ void __launch_bounds__(WNI_TEAMS *TEAM, 1)
         work(plan, state, shared);
 }
 
-WNI_LAUNCHER(wni_fused_steps_cuda)
+WNI_LAUNCHER(wni_fused_tiles_cuda)
 {
     launch_resident(make_steps, WNI_TEAMS * TEAM, *static_cast<const wni_fused_plan *>(arguments),
                     machine);
