@@ -54,7 +54,9 @@ def others_table(results: Results) -> str:
     process = results["process", "fit"]
     own, torch = (results["default", by]["us_per_step"] for by in ("own-step", "torch-graph"))
     rows = [[f"`{name}` on float32 inputs", us(name, "floats")] for name in HEADLINE]
-    rows += [[f"`{name}` by `wn_fit` as a recording", us(name, "recorded-fit")] for name in HEADLINE]
+    rows += [
+        [f"`{name}` by `wn_fit` as a recording", us(name, "recorded-fit")] for name in HEADLINE
+    ]
     rows += [
         ["`default` as your own recorded step", us("default", "own-step")],
         ["the same as PyTorch's CUDA graph", f"{torch:.1f} µs, {torch / own:.2f}x as long"],

@@ -151,8 +151,7 @@ struct Scorer {
     }
 };
 
-/* An output as it was before it travelled: a tag in one of two equal outputs would break their tie.
- */
+/* A tag in only one of two equal outputs would break their tie. */
 __device__ inline float without_last_bit(float output)
 {
     return tagged(output, 0);

@@ -1,5 +1,5 @@
-/* What a block keeps of its slices, and how its threads add up their parts. A word is
- * four neighbouring numbers of one row, and thread j takes word j of each row. */
+/* What a block keeps of its slices, and how its threads add up their parts. A word is four
+ * neighbouring numbers of one row, and thread j takes word j of each row. */
 #ifndef WNI_SLICE_CUH
 #define WNI_SLICE_CUH
 
@@ -8,8 +8,8 @@
 
 constexpr int SLICE = WNI_SLICE, MOST_SUMS = WNI_SLICED_BATCH * SLICE;
 
-/* Eight outputs of a layer. Of each pair of arrays, the first holds the parameters' values, and the
- * others their moments. */
+/* Eight outputs of a layer. Of three arrays, the first holds the parameters' values, and the others
+ * their moments. */
 struct alignas(16) Slice {
     Quad *weights[3]; /* [output][word] */
     float biases[3][SLICE];
@@ -26,7 +26,7 @@ struct alignas(16) Desk {
     float deltas[MOST_SUMS];
 };
 
-__host__ __device__ inline int words_of(int columns)
+__device__ inline int words_of(int columns)
 {
     return static_cast<int>(wni_ceil_div(columns, SLICE)) * SLICE / 4;
 }

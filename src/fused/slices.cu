@@ -35,8 +35,7 @@ __device__ void read_inputs(const wni_fused_plan &plan, int t, bool inside, Quad
     }
 }
 
-/* `x` comes with the first layer's inputs. This and backward return false when the block must stop.
- */
+/* `x` comes with the first layer's inputs. This and its like return false to stop the block. */
 template <int ROWS>
 __device__ bool forward(Worker &me, Slice &slice, float (&sums)[WNI_TEAM_WARPS][MOST_SUMS],
                         Quad (&x)[ROWS])
@@ -137,7 +136,8 @@ __device__ bool backward(Worker &me, Slice &slice, Desk &desk, int turn, Quad (&
     wni_update_rule rule = plan.rule;
     rule.adamw = ADAMW;
     int words = slice.words, layer = uniform(slice.layer);
-    bool inside = threadIdx.x<words, has_first = wni_moment_count(&rule)> 0;
+    bool inside = threadIdx.x < words;
+    bool has_first = wni_moment_count(&rule) > 0;
     Quad *values = slice.weights[0] + threadIdx.x, *firsts = slice.weights[1] + threadIdx.x,
          *seconds = slice.weights[2] + threadIdx.x;
     Kept kept[SLICE] = {};
