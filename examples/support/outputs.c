@@ -1,6 +1,8 @@
 /* The files that a program will write, checked before its work starts. */
+#define _XOPEN_SOURCE 700 /* NOLINT(bugprone-reserved-identifier): for realpath */
 #include <errno.h>
 #include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -17,17 +19,21 @@ typedef struct {
 static place place_of(const char *path)
 {
     place p = {.name = ""};
-    char folder[PATH_MAX];
-    if (stat(path, &p.info) != 0) {
-        const char *slash = strrchr(path, '/');
-        p.name = slash ? slash + 1 : path;
-        snprintf(folder, sizeof folder, "%.*s.", (int)(p.name - path), path);
-        path = folder;
-    }
-    if (stat(path, &p.info) != 0 || access(path, W_OK) != 0)
+    char target[PATH_MAX], folder[PATH_MAX];
+    bool exists = stat(path, &p.info) == 0;
+    if (exists ? access(path, W_OK) != 0 : errno != ENOENT)
         p.error = errno;
-    else if (!*p.name && S_ISDIR(p.info.st_mode))
+    else if (exists && S_ISDIR(p.info.st_mode))
         p.error = EISDIR;
+    if (p.error || (exists && !S_ISREG(p.info.st_mode)))
+        return p;
+    /* Even a file that exists is written beside itself first. */
+    path = exists && realpath(path, target) ? target : path;
+    const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+    snprintf(folder, sizeof folder, "%.*s.", (int)(name - path), path);
+    p.name = exists ? "" : name;
+    if (access(folder, W_OK) != 0 || (!exists && stat(folder, &p.info) != 0))
+        p.error = errno;
     return p;
 }
 

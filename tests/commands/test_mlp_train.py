@@ -72,6 +72,7 @@ class MlpTrain(Case):
         for status, message, *words in (
             (1, "cannot write nowhere/m: No such file", "--save", "nowhere/m"),
             (1, "cannot write .: Is a directory", "--save", "."),
+            (1, "File name too long", "--save", "m" * 300),
             (1, "my-model", "--export-c", "m.h", "--prefix", "my-model"),
             (2, "--save would overwrite link", "--save", "link"),
             (2, "--save and --checkpoint both name ./m", "--save", "m", "--checkpoint", "./m"),

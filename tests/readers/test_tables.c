@@ -195,6 +195,8 @@ TEST(the_models_column_names_settle_the_separator)
     double right = wn_item(predict(net, "a,b\n2.5,3.5\n"));
     assert_values(predict(net, "a;b\n2,5;3,5\n"), 0, right);
     assert_values(predict(net, "a;b;y\n2,5;3,5;\n2,5;3,5;\n2,5;3,5;\n"), 0, right, right, right);
+    net = model_of("size,kind,y\n1,king size bed,3.5\n2,king size bed,4.5\n");
+    assert_int_equal(wn_count(predict(net, "3.5,king size bed\n2.5,small oak bed\n")), 2);
 }
 
 TEST(a_model_remembers_units_and_dates)

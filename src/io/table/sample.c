@@ -84,7 +84,8 @@ bool wni_sample_holds(const wni_sample *sample, int64_t row, const char *text)
     return false;
 }
 
-/* A good separator gives rows of one width, whose cells are numbers or the name that is known. */
+/* A good separator gives rows of one width, of which the first holds the name that is known, and
+ * the others numbers. */
 static double merit(const wni_sample *sample, const char *known_name)
 {
     bool named = false;
@@ -94,7 +95,7 @@ static double merit(const wni_sample *sample, const char *known_name)
     for (int64_t i = 0; i < sample->row_count; i++) {
         bool fits = sample->rows[i].count == sample->width;
         regular += fits;
-        named = named || (fits && wni_sample_holds(sample, i, known_name));
+        named |= fits && regular == 1 && wni_sample_holds(sample, i, known_name);
         rows += regular > 0 && sample->rows[i].count > 1; /* not titles and footnotes */
         for (int64_t k = 0; fits && k < sample->width && k < TRIAL_COLUMNS; k++) {
             const char *text = wni_sample_text(sample, i, k, &clean);
@@ -124,7 +125,8 @@ bool wni_sample_split(wni_sample *sample, const wni_text *text, wni_cursor *curs
             trial.separator = candidates[i].separator;
             if (!split(sample, text, trial, TRIAL_CELLS))
                 return false;
-            double score = merit(sample, known_name) - candidates[i].doubt;
+            double score =
+                merit(sample, trial.separator == ' ' ? NULL : known_name) - candidates[i].doubt;
             if (score > best) {
                 best = score;
                 cursor->separator = trial.separator;
