@@ -28,8 +28,7 @@ typedef struct {
     wni_archive archive;
     json_t *description; /* NULL in another program's file */
     char prefix[32];     /* what such a file has before each name, such as "layers." */
-    bool
-        listed; /* its numbers count only the dense layers, which have an activation between them */
+    bool listed;         /* its numbers count only dense layers, with an activation between each */
 } wni_saved;
 
 /* Close it even if this fails. */
