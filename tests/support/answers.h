@@ -10,7 +10,9 @@ static inline wn_tensor *answer_in(const char *file, const char *prefix, const c
 {
     char full[64];
     snprintf(full, sizeof full, "%s%s", prefix, name);
-    return wn_read_tensor(ctx, fixture_path(file), full);
+    wn_tensor *found = wn_read_tensor(ctx, fixture_path(file), full);
+    assert_non_null(found);
+    return found;
 }
 
 static inline wn_tensor *answer(const char *prefix, const char *name)
