@@ -40,12 +40,12 @@ static wn_tensor *our_scan(const void *x)
 
 static double time_portable(work calls, const void *job)
 {
-    bool *hopper = &gpu->device->machine.hopper;
-    if (!*hopper)
+    wni_capabilities *has = &gpu->device->machine.has, all = *has;
+    if (!all.tf32_mma)
         return 0;
-    *hopper = false;
+    *has = (wni_capabilities){0};
     double seconds = time_work(gpu, calls, job).seconds;
-    *hopper = true;
+    *has = all;
     return seconds;
 }
 

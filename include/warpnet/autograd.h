@@ -1,4 +1,4 @@
-/* Gradients. Every op on a trainable tensor, or on a result of one, is noted on a tape. */
+/* Gradients. Every op on a trainable tensor, or on a result of one, is recorded on a tape. */
 #ifndef WARPNET_AUTOGRAD_H
 #define WARPNET_AUTOGRAD_H
 
@@ -21,7 +21,7 @@ wn_status wn_zero_grad(wn_tensors tensors);
 wn_status wn_set_frozen(wn_tensors tensors, bool frozen);
 /* A view of the same values, through which no gradient flows. */
 wn_tensor *wn_detach(const wn_tensor *t);
-/* Between these two, which nest, nothing is noted on the tape. */
+/* Between these two, which nest, nothing is recorded on the tape. */
 void wn_no_grad_begin(wn_context *ctx);
 void wn_no_grad_end(wn_context *ctx);
 

@@ -12,11 +12,11 @@ typedef void (*wn_error_handler)(wn_status status, const char *message, void *us
 /* A note says what a call that succeeded has done unasked, such as dropping incomplete rows. */
 typedef void (*wn_note_handler)(const char *message, void *user);
 
-/* The precision of matrix products. Tensors, weights and sums are float32 either way, and so is
+/* The precision of matmuls. Tensors, weights and sums are float32 either way, and so is
  * all of wn_fit's fused engine. */
 typedef enum {
     WN_FP32, /* float32 accuracy, never TF32 */
-    WN_BF16  /* each operand is first rounded to bfloat16, which makes large products faster */
+    WN_BF16  /* each operand is first rounded to bfloat16, which makes large matmuls faster */
 } wn_precision;
 
 typedef struct {
@@ -28,8 +28,8 @@ typedef struct {
     wn_note_handler on_note;   /* called for each note; default: print it to stderr */
     void *user;                /* passed to both */
     bool portable;             /* use only the kernels that run on every supported GPU */
-    bool uncached;             /* free each block at once, so that sanitizers see it */
-    bool poison;               /* fill new blocks with NaN, to expose reads of unwritten memory */
+    bool uncached;             /* free each buffer at once, so that sanitizers see it */
+    bool poison;               /* fill new buffers with NaN, to expose reads of unwritten memory */
     bool profile;              /* wn_close prints where the time went; also WARPNET_PROFILE=1 */
     /* Work on your cudaStream_t, which may be NULL for the default stream, and not on one of the
      * context's own. It must outlast the context. "auto" then never falls back to the CPU. */
@@ -71,7 +71,7 @@ typedef struct {
     int64_t waits;                       /* times that the host waited for the device */
     int64_t uploads, uploaded_bytes;     /* host to device */
     int64_t downloads, downloaded_bytes; /* device to host */
-    int64_t allocations;                 /* requests that the cache of blocks could not serve */
+    int64_t allocations;                 /* requests that the cache of buffers could not serve */
     int64_t bytes, peak_bytes;           /* device memory held, the cache included */
 } wn_stats;
 

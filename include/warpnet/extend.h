@@ -51,7 +51,7 @@ typedef struct {
     void *user; /* must last until the backward pass */
 } wn_op;
 
-/* Runs the op on 1 to 8 tensors, and notes it on the tape. wn_gradcheck tells if it is right. */
+/* Runs the op on 1 to 8 tensors, and records it on the tape. wn_gradcheck tells if it is right. */
 wn_tensor *wn_apply(const wn_op *op, wn_tensors inputs);
 
 WN_END_API

@@ -22,8 +22,8 @@ wn_tensor *wn_concat(wn_tensors parts, int axis);
 wn_tensor *wn_gather_rows(const wn_tensor *x, const wn_tensor *rows);
 /* A float32 tensor of `count` rows of zeros, with row i of x added to row rows[i], in order. */
 wn_tensor *wn_scatter_rows(const wn_tensor *x, const wn_tensor *rows, int64_t count);
-/* Overwrites row rows[i] of `to` with row i of `from`; the last of equal indices wins. Not noted on
- * the tape. */
+/* Overwrites row rows[i] of `to` with row i of `from`; the last of equal indices wins. Not recorded
+ * on the tape. */
 wn_status wn_assign_rows(wn_tensor *to, const wn_tensor *rows, const wn_tensor *from);
 /* As NumPy's take_along_axis: `indices` has x's shape, except along the axis. */
 wn_tensor *wn_take_along(const wn_tensor *x, const wn_tensor *indices, int axis);

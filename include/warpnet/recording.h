@@ -6,14 +6,15 @@
 
 WN_BEGIN_API
 
-/* Between these two, calls are noted and not run, and one that reads or writes host values is an
+/* Between these two, calls are recorded and not run, and one that reads or writes host values is an
  * error. Tensors made here belong to the open scope as usual, and get their values from each
  * replay. The recording keeps all memory that it touches alive. */
 void wn_record_begin(wn_context *ctx);
 wn_recording *wn_record_end(wn_context *ctx);
 
-/* Runs the noted calls on what their tensors hold now, with new random numbers and the optimizer's
- * present step and rate. C values, such as a scalar operand, stay as they were recorded. */
+/* Runs the recorded calls on what their tensors hold now, with new random numbers and the
+ * optimizer's present step and rate. C values, such as a scalar operand, stay as they were
+ * recorded. */
 wn_status wn_replay(wn_recording *recording);
 
 WN_END_API

@@ -51,7 +51,7 @@ wn_tensor *wn_apply(const wn_op *op, wn_tensors inputs)
         wni_fail(ctx, WN_ERROR_ARGUMENT, "the op's forward function returned NULL");
     /* A handle of its own, since the function may return one of its inputs. */
     y = wni_accept(ctx, y, &wni_tensor_kind) ? wn_detach(y) : NULL;
-    y = wni_note(y, user_rule, inputs, op, sizeof *op);
+    y = wni_tape_record(y, user_rule, inputs, op, sizeof *op);
     if (y && y->node && op->name)
         y->node->name = op->name;
     return wni_end(ctx, y);

@@ -2,7 +2,7 @@
 #ifndef WNI_GROUP_H
 #define WNI_GROUP_H
 
-#include "runtime/ranks.h"
+#include "engines/ranks.h"
 #include "warpnet/mpi.h"
 
 typedef struct wni_nccl wni_nccl;
@@ -11,20 +11,21 @@ typedef struct {
     wni_ranks ranks; /* first, so that the context leads here */
     MPI_Comm comm;   /* a duplicate, apart from the user's messages */
     bool started_mpi;
-    bool ended;     /* a rank has closed its context, so there are no more meetings */
-    wni_nccl *nccl; /* or NULL */
-    float *staging; /* host memory, through which MPI sums a GPU's tensors */
+    bool ended;            /* a rank has closed its context, so there are no more syncs */
+    uint64_t shared_error; /* the number of the latest error that the other ranks have heard of */
+    wni_nccl *nccl;        /* or NULL */
+    float *staging;        /* host memory, through which MPI sums a GPU's tensors */
 } wni_group;
 
 static inline wni_group *wni_group_of(const wn_context *ctx)
 {
-    return (wni_group *)ctx->ranks;
+    return (wni_group *)wni_ranks_of(ctx);
 }
 
-/* ---- meeting.c ---- */
+/* ---- sync.c ---- */
 
-extern const char wni_closing[]; /* the topic of the last meeting */
-void wni_group_meet(wn_context *ctx, const char *topic, uint64_t digest, double *sums);
+extern const char wni_closing[]; /* the topic of the last sync */
+void wni_group_sync(wn_context *ctx, const char *topic, uint64_t digest, double *sums);
 
 /* ---- sum.c ---- */
 

@@ -71,17 +71,17 @@ void wni_nccl_open(wn_context *ctx, MPI_Comm neighbours)
 {
     wni_group *group = wni_group_of(ctx);
     wni_nccl *nccl = wni_calloc(ctx, 1, sizeof *nccl);
-    double unable[WNI_MEETING_SUMS] = {!has_gpu_to_itself(neighbours) || !nccl || !load(nccl)};
+    double unable[WNI_SYNC_SUMS] = {!has_gpu_to_itself(neighbours) || !nccl || !load(nccl)};
     ncclUniqueId id;
-    if (nccl && unable[0] == 0 && wni_leads(ctx))
+    if (nccl && unable[0] == 0 && !ctx->muted)
         check(ctx, nccl, nccl->ncclGetUniqueId(&id));
-    wni_meet(ctx, "the start of NCCL", 0, unable);
+    wni_sync_ranks(ctx, "the start of NCCL", 0, unable);
     if (!nccl || unable[0] > 0 || ctx->status) {
         free(nccl);
         return;
     }
     group->nccl = nccl;
-    group->ranks.through_host = false;
+    ctx->no_graphs = false;
     MPI_Bcast(&id, sizeof id, MPI_BYTE, 0, group->comm);
     check(ctx, nccl,
           nccl->ncclCommInitRank(&nccl->comm, group->ranks.count, id, group->ranks.rank));
@@ -92,7 +92,7 @@ void wni_nccl_open(wn_context *ctx, MPI_Comm neighbours)
     void *faults = NULL;
     check_cuda(ctx, cudaMalloc(&faults, (size_t)group->ranks.count * sizeof(wni_fault)));
     nccl->faults = (wni_faults){faults, group->ranks.rank, group->ranks.count};
-    wni_meet(ctx, "the start of NCCL", 0, NULL);
+    wni_sync_ranks(ctx, "the start of NCCL", 0, NULL);
 }
 
 void wni_nccl_close(wni_nccl *nccl, bool failed)

@@ -17,7 +17,7 @@ static void leave(wn_context *ctx)
     if (finalized) {
         wni_fail(ctx, WN_ERROR_STATE, "MPI has ended already; call wn_close before MPI_Finalize");
     } else {
-        wni_meet(ctx, wni_closing, 0, NULL);
+        wni_sync_ranks(ctx, wni_closing, 0, NULL);
         MPI_Comm_free(&group->comm);
     }
 #ifdef WNI_HAVE_NCCL
@@ -27,7 +27,7 @@ static void leave(wn_context *ctx)
         MPI_Finalize();
     free(group->staging);
     free(group);
-    ctx->ranks = NULL;
+    ctx->extension = NULL;
 }
 
 /* The ranks of one machine share out its GPUs and its cores. */
@@ -83,16 +83,17 @@ wn_context *wn_open_mpi(MPI_Comm communicator, const wn_open_options *options)
     int able = group != NULL;
     MPI_Allreduce(MPI_IN_PLACE, &able, 1, MPI_INT, MPI_LAND, communicator);
     if (able && group) {
-        group->ranks =
-            (wni_ranks){0, 1, true, wni_group_meet, wni_group_sum, wni_group_join, leave};
+        group->ranks = (wni_ranks){{leave}, 0, 1, wni_group_sync, wni_group_sum, wni_group_join};
         group->started_mpi = !started;
         MPI_Comm_dup(communicator, &group->comm);
         MPI_Comm_set_errhandler(group->comm, MPI_ERRORS_ARE_FATAL);
         MPI_Comm_rank(group->comm, &group->ranks.rank);
         MPI_Comm_size(group->comm, &group->ranks.count);
-        ctx->ranks = &group->ranks;
+        ctx->extension = &group->ranks.extension;
+        ctx->muted = group->ranks.rank > 0;
+        ctx->no_graphs = true; /* MPI sums through the host */
         bool on_gpu = wni_ready(ctx, __func__) && !wni_wait(ctx) && wni_on_gpu(ctx);
-        wni_meet(ctx, __func__, on_gpu, NULL);
+        wni_sync_ranks(ctx, __func__, on_gpu, NULL);
 #ifdef WNI_HAVE_NCCL
         if (on_gpu && !ctx->status)
             wni_nccl_open(ctx, neighbours);
@@ -107,15 +108,15 @@ wn_context *wn_open_mpi(MPI_Comm communicator, const wn_open_options *options)
 
 int wn_rank(const wn_context *ctx)
 {
-    return ctx && ctx->ranks ? ctx->ranks->rank : 0;
+    return wni_ranks_of(ctx) ? wni_ranks_of(ctx)->rank : 0;
 }
 
 int wn_rank_count(const wn_context *ctx)
 {
-    return ctx && ctx->ranks ? ctx->ranks->count : 1;
+    return wni_ranks_of(ctx) ? wni_ranks_of(ctx)->count : 1;
 }
 
 const char *wn_transport(const wn_context *ctx)
 {
-    return !ctx || !ctx->ranks ? "none" : wni_group_of(ctx)->nccl ? "nccl" : "mpi";
+    return !wni_ranks_of(ctx) ? "none" : wni_group_of(ctx)->nccl ? "nccl" : "mpi";
 }

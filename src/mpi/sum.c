@@ -25,7 +25,7 @@ static void sum_by_mpi(const void *arguments, const wni_machine *machine)
         size_t bytes = staged ? (size_t)count * sizeof(float) : 0;
         float *values = a->values + first;
         wni_download(ctx, group->staging, values, bytes);
-        wni_meet(ctx, "a sum of gradients", (uint64_t)a->count, NULL);
+        wni_sync_ranks(ctx, "a sum of gradients", (uint64_t)a->count, NULL);
         if (ctx->status)
             return;
         MPI_Allreduce(MPI_IN_PLACE, staged ? group->staging : values, (int)count, MPI_FLOAT,
@@ -61,10 +61,10 @@ wn_status wn_sum_gradients(wn_tensors parameters)
         for (int i = 0; i < parameters.count && wni_grad_of(parameters.items[i]); i++)
             if (!parameters.items[i]->node->frozen)
                 digest = digest * 1000003 + (uint64_t)parameters.items[i]->count;
-    if (!ctx || !ctx->ranks)
+    if (!wni_ranks_of(ctx))
         return wn_error(ctx);
-    /* Only the hosts meet, so under NCCL the GPUs keep running. */
-    wni_meet(ctx, __func__, digest, NULL);
+    /* Only the hosts wait for each other, so under NCCL the GPUs keep running. */
+    wni_sync_ranks(ctx, __func__, digest, NULL);
     for (int i = 0; i < parameters.count && !ctx->status; i++)
         if (!parameters.items[i]->node->frozen)
             wni_group_sum(parameters.items[i]->node->grad);

@@ -1,4 +1,4 @@
-/* Dropout is a product with a random mask, so its gradient is that of wn_mul. */
+/* Dropout is a multiplication by a random mask, so its gradient is that of wn_mul. */
 #include "nn/dropout.h"
 #include "ops/random/claim.h"
 #include "tensor/tensor.h"
@@ -6,11 +6,11 @@
 static void mask_cpu(const void *arguments, const wni_machine *machine)
 {
     const wni_dropout_args *a = arguments;
-    int64_t blocks = wni_dropout_blocks(a->rows, a->width);
-    uint64_t first = wni_claim(machine->state, (uint64_t)blocks);
-#pragma omp parallel for num_threads(machine->threads) if (blocks > 4096)
-    for (int64_t block = 0; block < blocks; block++)
-        wni_dropout_fill(a, machine->state->seed, first, block);
+    int64_t draws = wni_dropout_draws(a->rows, a->width);
+    uint64_t first = wni_claim(machine->state, (uint64_t)draws);
+#pragma omp parallel for num_threads(machine->threads) if (draws > 4096)
+    for (int64_t draw = 0; draw < draws; draw++)
+        wni_dropout_fill(a, machine->state->seed, first, draw);
 }
 
 static const wni_kernel mask_kernel = {"dropout", sizeof(wni_dropout_args), mask_cpu,
@@ -33,10 +33,10 @@ wn_tensor *wn_dropout(const wn_tensor *x, float rate)
         return wn_reshape(x, x->shape);
     wni_begin(ctx);
     int64_t width = x->shape.rank ? x->shape.dims[x->shape.rank - 1] : 1;
-    /* A rank draws the whole batch's mask, and takes its own rows. */
-    int64_t own = x->count / width, rows = ctx->share.of ? ctx->share.of : own;
+    /* A slice of a batch takes its own rows of the whole batch's mask. */
+    int64_t own = x->count / width, rows = ctx->window.of ? ctx->window.of : own;
     wn_tensor *mask = wni_empty(ctx, WN_SHAPE(rows, width), WN_FLOAT32);
     wni_launch(ctx, &mask_kernel, &(wni_dropout_args){wni_write(mask), rows, width, rate});
-    mask = wn_reshape(wn_slice(mask, 0, ctx->share.first, ctx->share.first + own), x->shape);
+    mask = wn_reshape(wn_slice(mask, 0, ctx->window.first, ctx->window.first + own), x->shape);
     return wni_end(ctx, wn_mul(x, mask));
 }

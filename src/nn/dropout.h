@@ -1,4 +1,4 @@
-/* Dropout. Each row starts a new Philox block, and each block decides four neighbours, so a kernel
+/* Dropout. Each row starts a new Philox draw, and each draw decides four neighbours, so a kernel
  * that holds any tile of a layer can draw its part of the mask. */
 #ifndef WNI_DROPOUT_H
 #define WNI_DROPOUT_H
@@ -6,7 +6,7 @@
 #include "ops/random/philox.h"
 #include "warpnet/base.h"
 
-WNI_FORMULA int64_t wni_dropout_blocks(int64_t rows, int64_t width)
+WNI_FORMULA int64_t wni_dropout_draws(int64_t rows, int64_t width)
 {
     return rows * wni_ceil_div(width, 4);
 }
@@ -22,13 +22,13 @@ typedef struct {
     float rate;
 } wni_dropout_args;
 
-/* Fills the part of the mask that one block decides. */
+/* Fills the part of the mask that one draw decides. */
 WNI_FORMULA void wni_dropout_fill(const wni_dropout_args *a, uint64_t seed, uint64_t first,
-                                  int64_t block)
+                                  int64_t draw)
 {
-    int64_t per_row = wni_dropout_blocks(1, a->width);
-    int64_t row = block / per_row, column = block % per_row * 4;
-    wni_bits bits = wni_philox(seed, 0, first + (uint64_t)block);
+    int64_t per_row = wni_dropout_draws(1, a->width);
+    int64_t row = draw / per_row, column = draw % per_row * 4;
+    wni_bits bits = wni_philox(seed, 0, first + (uint64_t)draw);
     for (int i = 0; i < 4; i++)
         if (column + i < a->width)
             a->mask[row * a->width + column + i] = wni_dropout_scale(bits.word[i], a->rate);

@@ -1,7 +1,7 @@
 /* The gradient check of a model under a loss. */
 #include <stdlib.h>
 
-#include "nn/saved.h"
+#include "nn/model.h"
 
 typedef struct {
     const wn_model *model;

@@ -49,5 +49,5 @@ wn_tensor *wn_layer_norm(const wn_tensor *x, const wn_tensor *weight, const wn_t
             wni_fail(ctx, WN_ERROR_SHAPE, "a %s of shape %s does not fit the last axis of %s",
                      i == BIAS ? "bias" : "weight", wni_show(&in.items[i]->shape).text,
                      wni_show(&x->shape).text);
-    return wni_note(launch(in.items, NULL, NULL), norm_rule, in, NULL, 0);
+    return wni_tape_record(launch(in.items, NULL, NULL), norm_rule, in, NULL, 0);
 }

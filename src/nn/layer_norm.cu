@@ -7,7 +7,7 @@ constexpr int THREADS = 128;
 
 static __global__ void normalise_rows(const __grid_constant__ wni_norm_args a)
 {
-    take_turn();
+    pdl_wait_and_trigger();
     for (int64_t row = grid_thread() / WARP; row < a.rows; row += grid_threads() / WARP)
         wni_norm_row(&a, row, threadIdx.x % WARP, WARP);
 }
@@ -15,5 +15,5 @@ static __global__ void normalise_rows(const __grid_constant__ wni_norm_args a)
 WNI_LAUNCHER(wni_norm_cuda)
 {
     auto &a = *static_cast<const wni_norm_args *>(arguments);
-    launch_early(normalise_rows, blocks_for(a.rows, THREADS / WARP), THREADS, 0, a, machine);
+    launch_dependent(normalise_rows, blocks_for(a.rows, THREADS / WARP), THREADS, 0, a, machine);
 }

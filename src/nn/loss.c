@@ -1,10 +1,10 @@
-/* Losses. One launch computes the mean and keeps each output's slope for the backward pass. */
+/* Losses. One launch computes the mean and keeps each output's derivative for the backward pass. */
 #include <inttypes.h>
 
 #include "nn/loss.h"
 #include "tensor/tape.h"
 
-static wni_tally class_row_cpu(const wni_loss_args *a, int64_t r, wni_state *state)
+static wni_accumulator class_row_cpu(const wni_loss_args *a, int64_t r, wni_state *state)
 {
     const float *logits = a->outputs + r * a->width;
     int32_t label = ((const int32_t *)a->targets)[r];
@@ -21,24 +21,24 @@ static wni_tally class_row_cpu(const wni_loss_args *a, int64_t r, wni_state *sta
         shares += wni_class_share(&a->rule, c, label, a->width);
     }
     wni_class_row row = {logits[best], (float)sum, (float)shares};
-    wni_tally tally = {0, wni_class_weight(&a->rule, label), best == label};
+    wni_accumulator accumulator = {0, wni_class_weight(&a->rule, label), best == label};
     for (int64_t c = 0; c < a->width; c++) {
         wni_term term =
             wni_class_term(row, logits[c], wni_class_share(&a->rule, c, label, a->width));
-        tally.loss += term.loss;
-        if (a->slopes)
-            a->slopes[r * a->width + c] = term.slope * a->slope_gain;
+        accumulator.loss += term.loss;
+        if (a->derivatives)
+            a->derivatives[r * a->width + c] = term.derivative * a->derivative_scale;
     }
-    return tally;
+    return accumulator;
 }
 
-static wni_tally number_cpu(const wni_loss_args *a, int64_t i)
+static wni_accumulator number_cpu(const wni_loss_args *a, int64_t i)
 {
     float output = a->outputs[i], target = ((const float *)a->targets)[i];
     wni_term term = wni_number_term(&a->rule, output, target);
-    if (a->slopes)
-        a->slopes[i] = term.slope * a->slope_gain;
-    return (wni_tally){term.loss, 1, wni_number_is_right(output, target)};
+    if (a->derivatives)
+        a->derivatives[i] = term.derivative * a->derivative_scale;
+    return (wni_accumulator){term.loss, 1, wni_number_is_right(output, target)};
 }
 
 static void loss_cpu(const void *arguments, const wni_machine *machine)
@@ -50,27 +50,27 @@ static void loss_cpu(const void *arguments, const wni_machine *machine)
     int64_t each = wni_ceil_div(items, parts);
 #pragma omp parallel for num_threads(machine->threads) if (parts > 1)
     for (int64_t p = 0; p < parts; p++) {
-        wni_tally part = {0};
+        wni_accumulator part = {0};
         for (int64_t i = p * each; i < wni_min(items, (p + 1) * each); i++)
-            wni_tally_add(&part, classes ? class_row_cpu(a, i, machine->state) : number_cpu(a, i));
+            wni_accumulate(&part, classes ? class_row_cpu(a, i, machine->state) : number_cpu(a, i));
         a->parts[p] = part;
     }
-    wni_tally total = {0};
+    wni_accumulator total = {0};
     for (int64_t p = 0; p < parts; p++)
-        wni_tally_add(&total, a->parts[p]);
+        wni_accumulate(&total, a->parts[p]);
     wni_loss_finish(a, total, machine->state);
 }
 
 static const wni_kernel loss_kernel = {"loss", sizeof(wni_loss_args), loss_cpu,
                                        WNI_CUDA(wni_loss_cuda)};
 
-enum { OUTPUTS, TARGETS, SLOPES, GAIN };
+enum { OUTPUTS, TARGETS, DERIVATIVES, SCALE };
 
 static void loss_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
 {
     wn_tensor *const *kept = node->inputs;
-    wn_tensor *scale = !grad ? kept[GAIN] : kept[GAIN] ? wn_mul(grad, kept[GAIN]) : grad;
-    grads[OUTPUTS] = scale ? wn_mul(kept[SLOPES], scale) : kept[SLOPES];
+    wn_tensor *scale = !grad ? kept[SCALE] : kept[SCALE] ? wn_mul(grad, kept[SCALE]) : grad;
+    grads[OUTPUTS] = scale ? wn_mul(kept[DERIVATIVES], scale) : kept[DERIVATIVES];
     if (!wni_wants(node, TARGETS))
         return;
     grad = grad ? grad : wn_ones(node->ctx, WN_SCALAR);
@@ -108,7 +108,7 @@ static wn_tensor *call_user(const wn_tensor *outputs, const wn_tensor *targets,
 }
 
 wn_tensor *wni_loss(const wn_tensor *outputs, const wn_tensor *targets,
-                    const wn_loss_options *options, wni_block *tally, int64_t first_row)
+                    const wn_loss_options *options, wni_buffer *accumulator, int64_t first_row)
 {
     if (!outputs || !targets)
         return NULL;
@@ -116,7 +116,8 @@ wn_tensor *wni_loss(const wn_tensor *outputs, const wn_tensor *targets,
     wni_begin(ctx);
     int64_t rows = options->kind == WN_CROSS_ENTROPY ? targets->count : outputs->count;
     double weight = (double)rows;
-    /* For a user's loss the kernel still checks, counts what is right, and keeps the tally. */
+    /* For a user's loss the kernel still checks, counts what is right, and keeps the accumulator.
+     */
     wn_tensor *given = options->function ? call_user(outputs, targets, options) : NULL;
     if (ctx->status)
         return wni_end(ctx, NULL);
@@ -125,23 +126,23 @@ wn_tensor *wni_loss(const wn_tensor *outputs, const wn_tensor *targets,
         rows = 1;
     }
     bool taped = !given && (wni_is_taped(outputs) || wni_is_taped(targets));
-    wn_tensor *slopes = taped ? wni_empty(ctx, outputs->shape, WN_FLOAT32) : NULL;
+    wn_tensor *derivatives = taped ? wni_empty(ctx, outputs->shape, WN_FLOAT32) : NULL;
     wn_tensor *results = wni_empty(ctx, WN_SHAPE(2), WN_FLOAT32);
-    wni_block *parts = wni_block_new(ctx, WNI_LOSS_PARTS * sizeof(wni_tally));
-    /* With class weights the mean's gain is known only once all rows are summed. */
-    float slope_gain = options->class_weights ? 1 : (float)wni_mean_gain(weight);
+    wni_buffer *parts = wni_buffer_new(ctx, WNI_LOSS_PARTS * sizeof(wni_accumulator));
+    /* With class weights the mean's scale is known only once all rows are summed. */
+    float derivative_scale = options->class_weights ? 1 : (float)wni_mean_scale(weight);
     wni_launch(ctx, &loss_kernel,
                &(wni_loss_args){wni_loss_rule_of(options), wni_read(outputs), wni_read(targets),
-                                rows, outputs->count / rows, first_row, slope_gain,
-                                wni_write(slopes), wni_write(results), wni_block_write(parts),
-                                wni_block_write(tally), wni_read(given), weight});
-    wni_block_release(parts);
+                                rows, outputs->count / rows, first_row, derivative_scale,
+                                wni_write(derivatives), wni_write(results), wni_buffer_write(parts),
+                                wni_buffer_write(accumulator), wni_read(given), weight});
+    wni_buffer_release(parts);
     if (given)
         return wni_end(ctx, given);
-    wn_tensor *gain = options->class_weights ? wni_view(results, WN_SCALAR, 1) : NULL;
-    wn_tensor *mean =
-        wni_note(wni_view(results, WN_SCALAR, 0), loss_rule,
-                 WNI_LIST(outputs, targets, slopes, gain), &options->kind, sizeof options->kind);
+    wn_tensor *scale = options->class_weights ? wni_view(results, WN_SCALAR, 1) : NULL;
+    wn_tensor *mean = wni_tape_record(wni_view(results, WN_SCALAR, 0), loss_rule,
+                                      WNI_LIST(outputs, targets, derivatives, scale),
+                                      &options->kind, sizeof options->kind);
     if (mean && mean->node)
         mean->node->takes_null = true;
     return wni_end(ctx, mean);

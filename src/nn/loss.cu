@@ -28,9 +28,9 @@ static __device__ wni_class_row survey_classes(const wni_loss_rule &rule, const 
     return row;
 }
 
-static __device__ wni_tally class_terms(const wni_loss_args &a, int lanes, wni_state *state)
+static __device__ wni_accumulator class_terms(const wni_loss_args &a, int lanes, wni_state *state)
 {
-    wni_tally mine = {};
+    wni_accumulator mine = {};
     int lane = threadIdx.x % lanes, classes = static_cast<int>(a.width);
     int64_t groups = grid_threads() / lanes;
     for (int64_t pass = 0; pass < a.rows; pass += groups) {
@@ -46,24 +46,24 @@ static __device__ wni_tally class_terms(const wni_loss_args &a, int lanes, wni_s
         for (int c = lane; c < classes && wanted == r; c += lanes) {
             wni_term term =
                 wni_class_term(row, logits[c], wni_class_share(&a.rule, c, label, classes));
-            wni_tally_add(&mine, {term.loss, c == label ? wni_class_weight(&a.rule, c) : 0,
-                                  c == label && c == best ? 1.0 : 0.0});
-            if (a.slopes)
-                a.slopes[r * classes + c] = term.slope * a.slope_gain;
+            wni_accumulate(&mine, {term.loss, c == label ? wni_class_weight(&a.rule, c) : 0,
+                                   c == label && c == best ? 1.0 : 0.0});
+            if (a.derivatives)
+                a.derivatives[r * classes + c] = term.derivative * a.derivative_scale;
         }
     }
     return mine;
 }
 
-static __device__ wni_tally number_terms(const wni_loss_args &a)
+static __device__ wni_accumulator number_terms(const wni_loss_args &a)
 {
-    wni_tally mine = {};
+    wni_accumulator mine = {};
     for (int64_t i = grid_thread(); i < a.rows; i += grid_threads()) {
         float output = a.outputs[i], target = static_cast<const float *>(a.targets)[i];
         wni_term term = wni_number_term(&a.rule, output, target);
-        wni_tally_add(&mine, {term.loss, 1, wni_number_is_right(output, target) ? 1.0 : 0.0});
-        if (a.slopes)
-            a.slopes[i] = term.slope * a.slope_gain;
+        wni_accumulate(&mine, {term.loss, 1, wni_number_is_right(output, target) ? 1.0 : 0.0});
+        if (a.derivatives)
+            a.derivatives[i] = term.derivative * a.derivative_scale;
     }
     return mine;
 }
@@ -71,9 +71,9 @@ static __device__ wni_tally number_terms(const wni_loss_args &a)
 static __global__ void __launch_bounds__(THREADS)
     sum_terms(const __grid_constant__ wni_loss_args a, int lanes, wni_state *state)
 {
-    take_turn();
+    pdl_wait_and_trigger();
     bool classes = a.rule.kind == WN_CROSS_ENTROPY;
-    wni_tally sum = sum_of_block(classes ? class_terms(a, lanes, state) : number_terms(a));
+    wni_accumulator sum = sum_of_block(classes ? class_terms(a, lanes, state) : number_terms(a));
     if (threadIdx.x == 0 && gridDim.x == 1)
         wni_loss_finish(&a, sum, state);
     else if (threadIdx.x == 0)
@@ -83,8 +83,9 @@ static __global__ void __launch_bounds__(THREADS)
 static __global__ void __launch_bounds__(THREADS)
     sum_parts(const __grid_constant__ wni_loss_args a, unsigned parts, wni_state *state)
 {
-    take_turn();
-    wni_tally sum = sum_of_block(threadIdx.x < parts ? a.parts[threadIdx.x] : wni_tally{});
+    pdl_wait_and_trigger();
+    wni_accumulator sum =
+        sum_of_block(threadIdx.x < parts ? a.parts[threadIdx.x] : wni_accumulator{});
     if (threadIdx.x == 0)
         wni_loss_finish(&a, sum, state);
 }
@@ -96,7 +97,7 @@ WNI_LAUNCHER(wni_loss_cuda)
     while (lanes < WARP && lanes * 4 < a.width)
         lanes *= 2;
     unsigned blocks = blocks_for(wni_min(a.rows * lanes, WNI_LOSS_PARTS * THREADS), THREADS);
-    launch_early(sum_terms, blocks, THREADS, 0, a, machine, lanes, machine->state);
+    launch_dependent(sum_terms, blocks, THREADS, 0, a, machine, lanes, machine->state);
     if (blocks > 1)
-        launch_early(sum_parts, 1, THREADS, 0, a, machine, blocks, machine->state);
+        launch_dependent(sum_parts, 1, THREADS, 0, a, machine, blocks, machine->state);
 }

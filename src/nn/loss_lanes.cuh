@@ -15,9 +15,9 @@ __device__ inline T sum_of_lanes(T value, int lanes)
 }
 
 /* For a block of 32 warps. The sum is in thread 0. */
-__device__ inline wni_tally sum_of_block(wni_tally mine)
+__device__ inline wni_accumulator sum_of_block(wni_accumulator mine)
 {
-    __shared__ wni_tally of_warp[WARP];
+    __shared__ wni_accumulator of_warp[WARP];
     for (int level = 0; level < 2; level++) {
         mine = {sum_of_lanes(mine.loss, WARP), sum_of_lanes(mine.weight, WARP),
                 sum_of_lanes(mine.right, WARP)};

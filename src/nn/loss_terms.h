@@ -13,15 +13,16 @@ typedef struct {
 } wni_loss_rule;
 
 typedef struct {
-    float loss, slope;
+    float loss, derivative;
 } wni_term;
 
-/* Sums over a batch, or over many. `right` counts rows, or under binary cross-entropy outputs. */
+/* A metric accumulator: sums over a batch, or over many. `right` counts rows, or under binary
+ * cross-entropy outputs. */
 typedef struct {
     double loss, weight, right;
-} wni_tally;
+} wni_accumulator;
 
-WNI_FORMULA void wni_tally_add(wni_tally *to, wni_tally more)
+WNI_FORMULA void wni_accumulate(wni_accumulator *to, wni_accumulator more)
 {
     to->loss += more.loss;
     to->weight += more.weight;
@@ -29,7 +30,7 @@ WNI_FORMULA void wni_tally_add(wni_tally *to, wni_tally more)
 }
 
 /* What turns sums into means. A batch of classes that all weigh nothing has no loss. */
-WNI_FORMULA double wni_mean_gain(double weight)
+WNI_FORMULA double wni_mean_scale(double weight)
 {
     return weight != 0 ? 1 / weight : 0;
 }
@@ -39,11 +40,11 @@ WNI_FORMULA wni_term wni_number_term(const wni_loss_rule *rule, float output, fl
     float error = output - target;
     wni_term term = {error * error, 2 * error};
     if (rule->kind == WN_HUBER) {
-        term.slope = fabsf(error) > rule->delta ? copysignf(rule->delta, error) : error;
-        term.loss = term.slope * (error - 0.5f * term.slope);
+        term.derivative = fabsf(error) > rule->delta ? copysignf(rule->delta, error) : error;
+        term.loss = term.derivative * (error - 0.5f * term.derivative);
     } else if (rule->kind == WN_BINARY_CROSS_ENTROPY) {
         term.loss = fmaxf(output, 0) - output * target + log1pf(expf(-fabsf(output)));
-        term.slope = wni_sigmoid(output) - target;
+        term.derivative = wni_sigmoid(output) - target;
     }
     return term;
 }
@@ -91,28 +92,28 @@ typedef struct {
     const void *targets;
     int64_t rows, width;
     int64_t first_row; /* for messages */
-    float slope_gain;
-    float *slopes;      /* or NULL */
-    float *results;     /* the loss, then the gain of its mean */
-    wni_tally *parts;   /* scratch: WNI_LOSS_PARTS of them */
-    wni_tally *tally;   /* added to, or NULL */
+    float derivative_scale;
+    float *derivatives;           /* or NULL */
+    float *results;               /* the loss, then the scale of its mean */
+    wni_accumulator *parts;       /* scratch: WNI_LOSS_PARTS of them */
+    wni_accumulator *accumulator; /* added to, or NULL */
     const float *given; /* or NULL: the mean of a user's loss, which replaces the rule's */
     double given_weight;
 } wni_loss_args;
 
-WNI_FORMULA void wni_loss_finish(const wni_loss_args *a, wni_tally total, wni_state *state)
+WNI_FORMULA void wni_loss_finish(const wni_loss_args *a, wni_accumulator total, wni_state *state)
 {
     if (a->given) {
         total.loss = *a->given * a->given_weight;
         total.weight = a->given_weight;
     }
-    double gain = wni_mean_gain(total.weight);
-    a->results[0] = (float)(total.loss * gain);
-    a->results[1] = (float)gain;
+    double scale = wni_mean_scale(total.weight);
+    a->results[0] = (float)(total.loss * scale);
+    a->results[1] = (float)scale;
     if (!isfinite(a->results[0]))
         wni_raise(state, WNI_FAULT_LOSS, 0, 0, 0);
-    if (a->tally)
-        wni_tally_add(a->tally, total);
+    if (a->accumulator)
+        wni_accumulate(a->accumulator, total);
 }
 
 WNI_LAUNCHER(wni_loss_cuda);

@@ -1,11 +1,11 @@
 /* Building and copying models. */
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "nn/dropout.h"
 #include "nn/model.h"
-#include "nn/preprocessing.h"
 #include "ops/elementwise/activation.h"
 #include "tensor/tape.h"
 
@@ -17,7 +17,9 @@ static void destroy(void *object)
     free(model->parameters);
     free(model->layers);
     free(model->history);
-    wni_preprocessing_release(model->preprocessing);
+    wni_counted *preprocessing = model->preprocessing;
+    if (preprocessing)
+        preprocessing->release(preprocessing);
 }
 
 const wni_kind wni_model_kind = {"model", destroy, NULL};
@@ -192,8 +194,8 @@ static wn_model *copy_layers(const wn_model *model, int start, int stop)
     wni_begin(ctx);
     wn_model *copy = wn_sequential(ctx, inputs);
     wn_set_training(copy, model->training);
-    if (copy && stop - start == model->layer_count)
-        wni_preprocessing_share(&copy->preprocessing, model->preprocessing);
+    if (copy && stop - start == model->layer_count && (copy->preprocessing = model->preprocessing))
+        ((wni_counted *)copy->preprocessing)->holders++;
     for (int i = start; copy && i < stop; i++) {
         wni_layer layer = model->layers[i];
         layer.weight = wn_copy(wn_detach(layer.weight));
@@ -248,4 +250,16 @@ wn_status wn_assign_model(wn_model *to, const wn_model *from)
         wn_assign(to->parameters[i], from->parameters[i]);
     wni_end(ctx, NULL);
     return ctx->status;
+}
+
+wni_name wni_parameter_name(const wn_model *model, int index)
+{
+    const wn_tensor *t = model->parameters[index];
+    int place = 0;
+    while (model->layers[place].weight != t && model->layers[place].bias != t)
+        place++;
+    wni_name name;
+    snprintf(name.text, sizeof name.text, "%d.%s", place,
+             model->layers[place].bias == t ? "bias" : "weight");
+    return name;
 }

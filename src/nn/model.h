@@ -15,6 +15,12 @@ typedef struct {
 
 enum { WNI_MOST_LAYERS = 10000 };
 
+/* All that the core knows of a model's preprocessing: the first member of the real struct. */
+typedef struct wni_counted {
+    int64_t holders;
+    void (*release)(struct wni_counted *counted); /* lets go of one hold */
+} wni_counted;
+
 struct wn_model {
     wni_object object;
     int64_t inputs, outputs;
@@ -24,13 +30,20 @@ struct wn_model {
     bool training;
     wn_epoch *history; /* of the latest wn_fit */
     int64_t history_count;
-    struct wni_preprocessing *preprocessing; /* or NULL */
+    void *preprocessing; /* a wni_counted, or NULL */
 };
 
 extern const wni_kind wni_model_kind;
 
 /* Appends a layer whose tensors fit the model's outputs. Makes them trainable, and holds them. */
 wn_status wni_append(wn_model *model, wni_layer layer);
+
+/* The name of the model's parameter number `index`, such as "2.weight". */
+typedef struct {
+    char text[80];
+} wni_name;
+
+wni_name wni_parameter_name(const wn_model *model, int index);
 
 /* Runs the layers on float32 [rows, inputs]. */
 wn_tensor *wni_run_layers(const wn_model *model, const wn_tensor *x, bool training);

@@ -14,7 +14,7 @@ static void destroy(void *object)
         wni_drop(optimizer->tracked[i].moments[1]);
     }
     free(optimizer->tracked);
-    wni_block_release(optimizer->clock);
+    wni_buffer_release(optimizer->clock);
 }
 
 const wni_kind wni_optimizer_kind = {"optimizer", destroy, NULL};
@@ -57,8 +57,8 @@ static wn_optimizer *create(wn_context *ctx, wn_tensors parameters, wni_update_r
     if (optimizer) {
         optimizer->rule = rule;
         optimizer->clip_norm = clip_norm;
-        optimizer->clock = wni_block_new(ctx, sizeof(wni_clock));
-        wni_set_bytes(ctx, wni_block_write(optimizer->clock), 0, sizeof(wni_clock));
+        optimizer->clock = wni_buffer_new(ctx, sizeof(wni_clock));
+        wni_set_bytes(ctx, wni_buffer_write(optimizer->clock), 0, sizeof(wni_clock));
         wn_set_lr(optimizer, lr);
         optimizer->tracked = wni_calloc(ctx, (size_t)parameters.count, sizeof(wni_tracked));
     }

@@ -13,8 +13,8 @@ typedef struct {
 struct wn_optimizer {
     wni_object object;
     wni_update_rule rule;
-    float clip_norm;  /* 0 for none */
-    wni_block *clock; /* one wni_clock */
+    float clip_norm;   /* 0 for none */
+    wni_buffer *clock; /* one wni_clock */
     wni_tracked *tracked;
     int count;
     bool mid_step; /* wn_fit is working out its gradients */

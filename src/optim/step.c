@@ -14,7 +14,8 @@ static const wni_kernel clock_kernel = {"optimizer_clock", sizeof(wni_clock_args
 
 static void tell_clock(wn_optimizer *optimizer, wni_clock_action action, wni_clock values)
 {
-    wni_clock_args arguments = {action, wni_block_write(optimizer->clock), optimizer->rule, values};
+    wni_clock_args arguments = {action, wni_buffer_write(optimizer->clock), optimizer->rule,
+                                values};
     wni_launch(optimizer->object.ctx, &clock_kernel, &arguments);
 }
 
@@ -46,7 +47,7 @@ wn_status wn_set_lr(wn_optimizer *optimizer, float lr)
 enum { PIECE = WNI_UPDATE_PIECE, PIECES_FOR_THREADS = 32 };
 
 /* The loop is written out for each kind of rule, since one that branches is not vectorised. */
-WNI_VECTORIZED static void update_piece(wni_update_rule rule, wni_pace pace, float gain,
+WNI_VECTORIZED static void update_piece(wni_update_rule rule, wni_step_sizes sizes, float scale,
                                         const wni_update_item *item, int64_t start, int64_t count)
 {
     float unkept[PIECE];
@@ -56,7 +57,7 @@ WNI_VECTORIZED static void update_piece(wni_update_rule rule, wni_pace pace, flo
     float *second = item->moments[1] ? item->moments[1] + start : first; /* then it is not used */
 #define UPDATE_ALL                                                                                 \
     _Pragma("omp simd") for (int64_t i = 0; i < count; i++) weights[i] =                           \
-        wni_update(&rule, pace, weights[i], gain * grads[i], &first[i], &second[i])
+        wni_update(&rule, sizes, weights[i], scale * grads[i], &first[i], &second[i])
     /* NOLINTBEGIN(bugprone-branch-clone) */
     if (rule.adamw) {
         UPDATE_ALL;
@@ -73,14 +74,14 @@ static void update_cpu(const void *arguments, const wni_machine *machine)
 {
     const wni_update_args *a = arguments;
     int64_t pieces = wni_update_pieces(a);
-    float gain = wni_clip_gain(a);
+    float scale = wni_clip_scale(a);
 #pragma omp parallel for num_threads(machine->threads) if (pieces > PIECES_FOR_THREADS)
     for (int64_t piece = 0; piece < pieces; piece++) {
         int64_t start;
         const wni_update_item *item = wni_find_piece(a, piece, &start);
         int64_t count = wni_min(PIECE, item->count - start);
         if (!machine->state->halted)
-            update_piece(a->rule, a->clock->pace, gain, item, start, count);
+            update_piece(a->rule, a->clock->sizes, scale, item, start, count);
         if (!item->keeps_grads)
             memset(item->grads + start, 0, (size_t)count * sizeof(float));
     }
@@ -118,7 +119,7 @@ static bool is_live(const wni_tracked *tracked)
 static void sweep(wn_optimizer *optimizer, const wni_kernel *kernel, wn_tensor *squares)
 {
     wni_update_args arguments = {.rule = optimizer->rule,
-                                 .clock = wni_block_read(optimizer->clock),
+                                 .clock = wni_buffer_read(optimizer->clock),
                                  .clip_norm = optimizer->clip_norm,
                                  .squares = wni_write(squares)};
     for (int i = 0; i < optimizer->count; i++) {
@@ -129,7 +130,7 @@ static void sweep(wn_optimizer *optimizer, const wni_kernel *kernel, wn_tensor *
                                   wni_write(t->parameter->node->grad),
                                   {wni_write(t->moments[0]), wni_write(t->moments[1])},
                                   t->parameter->count,
-                                  t->parameter->node->overwritten};
+                                  !wni_grad_accumulates(t->parameter)};
         bool last = i == optimizer->count - 1;
         if (arguments.item_count == WNI_UPDATES_A_LAUNCH || (last && arguments.item_count)) {
             wni_launch(optimizer->object.ctx, kernel, &arguments);

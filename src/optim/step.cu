@@ -7,19 +7,19 @@ constexpr int THREADS = 256, EACH = WNI_UPDATE_PIECE / THREADS;
 
 static __global__ void act_on_clock(wni_clock_args a, const wni_state *state)
 {
-    take_turn();
+    pdl_wait_and_trigger();
     wni_clock_act(&a, state);
 }
 
 WNI_LAUNCHER(wni_clock_cuda)
 {
     auto &a = *static_cast<const wni_clock_args *>(arguments);
-    launch_early(act_on_clock, 1, 1, 0, a, machine, machine->state);
+    launch_dependent(act_on_clock, 1, 1, 0, a, machine, machine->state);
 }
 
 static __global__ void sum_squares(const __grid_constant__ wni_update_args a)
 {
-    take_turn();
+    pdl_wait_and_trigger();
     __shared__ float of_warp[THREADS / WARP];
     int64_t start;
     const wni_update_item *item = wni_find_piece(&a, blockIdx.x, &start);
@@ -44,7 +44,7 @@ static __global__ void sum_squares(const __grid_constant__ wni_update_args a)
 WNI_LAUNCHER(wni_squares_cuda)
 {
     auto &a = *static_cast<const wni_update_args *>(arguments);
-    launch_early(sum_squares, blocks_for(wni_update_pieces(&a), 1), THREADS, 0, a, machine);
+    launch_dependent(sum_squares, blocks_for(wni_update_pieces(&a), 1), THREADS, 0, a, machine);
 }
 
 static __global__ void update(const __grid_constant__ wni_update_args a, const wni_state *state)
@@ -52,10 +52,10 @@ static __global__ void update(const __grid_constant__ wni_update_args a, const w
     int64_t start;
     const wni_update_item *item = wni_find_piece(&a, blockIdx.x, &start);
     start += threadIdx.x;
-    take_turn();
+    pdl_wait_and_trigger();
     bool halted = state->halted;
-    wni_pace pace = a.clock->pace;
-    float gain = wni_clip_gain(&a);
+    wni_step_sizes sizes = a.clock->sizes;
+    float scale = wni_clip_scale(&a);
     float weight[EACH] = {}, grad[EACH] = {}, moment[EACH][2] = {};
 #pragma unroll
     for (int e = 0; e < EACH; e++) {
@@ -76,7 +76,7 @@ static __global__ void update(const __grid_constant__ wni_update_args a, const w
         if (i >= item->count || halted)
             continue;
         item->weights[i] =
-            wni_update(&a.rule, pace, weight[e], gain * grad[e], &moment[e][0], &moment[e][1]);
+            wni_update(&a.rule, sizes, weight[e], scale * grad[e], &moment[e][0], &moment[e][1]);
         for (int m = 0; m < 2; m++)
             if (item->moments[m])
                 item->moments[m][i] = moment[e][m];
@@ -86,6 +86,6 @@ static __global__ void update(const __grid_constant__ wni_update_args a, const w
 WNI_LAUNCHER(wni_update_cuda)
 {
     auto &a = *static_cast<const wni_update_args *>(arguments);
-    launch_early(update, blocks_for(wni_update_pieces(&a), 1), THREADS, 0, a, machine,
-                 machine->state);
+    launch_dependent(update, blocks_for(wni_update_pieces(&a), 1), THREADS, 0, a, machine,
+                     machine->state);
 }

@@ -28,8 +28,8 @@ typedef struct {
 
 /* What changes from one step to the next: the rate, and AdamW's two corrections. */
 typedef struct {
-    float lr, first_gain, second_gain;
-} wni_pace;
+    float lr, first_scale, second_scale;
+} wni_step_sizes;
 
 /* An optimizer's place in time. It lives on the device, so that replays move it on. */
 typedef struct {
@@ -37,7 +37,7 @@ typedef struct {
     int64_t run_steps; /* made so far in the run that `schedule` covers */
     wni_schedule schedule;
     float lr;
-    wni_pace pace; /* of the latest step */
+    wni_step_sizes sizes; /* of the latest step */
 } wni_clock;
 
 WNI_FORMULA double wni_schedule_factor(const wni_schedule *s, int64_t step)
@@ -51,22 +51,23 @@ WNI_FORMULA double wni_schedule_factor(const wni_schedule *s, int64_t step)
     return decays ? pow((double)s->decay, (double)decays) : 1;
 }
 
-/* The pace of the step that comes `ahead` steps after the next. */
-WNI_FORMULA wni_pace wni_pace_of(const wni_update_rule *rule, const wni_clock *clock, int64_t ahead)
+/* The step sizes of the step that comes `ahead` steps after the next. */
+WNI_FORMULA wni_step_sizes wni_step_sizes_of(const wni_update_rule *rule, const wni_clock *clock,
+                                             int64_t ahead)
 {
     double lr = clock->lr * wni_schedule_factor(&clock->schedule, clock->run_steps + ahead);
-    wni_pace pace = {(float)lr, 1, 1};
+    wni_step_sizes sizes = {(float)lr, 1, 1};
     if (rule->adamw) {
         double t = (double)(clock->steps + ahead + 1);
-        pace.first_gain = (float)(1 / (1 - pow((double)rule->beta1, t)));
-        pace.second_gain = (float)(1 / sqrt(1 - pow((double)rule->beta2, t)));
+        sizes.first_scale = (float)(1 / (1 - pow((double)rule->beta1, t)));
+        sizes.second_scale = (float)(1 / sqrt(1 - pow((double)rule->beta2, t)));
     }
-    return pace;
+    return sizes;
 }
 
 WNI_FORMULA void wni_clock_advance(const wni_update_rule *rule, wni_clock *clock, int64_t steps)
 {
-    clock->pace = wni_pace_of(rule, clock, steps - 1);
+    clock->sizes = wni_step_sizes_of(rule, clock, steps - 1);
     clock->steps += steps;
     clock->run_steps += steps;
 }
@@ -77,32 +78,32 @@ WNI_FORMULA float wni_flushed(float x)
     return fabsf(x) < 1e-30f ? 0.0f : x;
 }
 
-/* x / (sqrt(square) * gain + epsilon). The GPU's exact root and quotient have branches, which keep
+/* x / (sqrt(square) * scale + epsilon). The GPU's exact root and quotient have branches, which keep
  * a thread from overlapping its weights; its quick ones are within two units of the last place. */
-WNI_FORMULA float wni_over_root(float x, float square, float gain, float epsilon)
+WNI_FORMULA float wni_over_root(float x, float square, float scale, float epsilon)
 {
 #ifdef __CUDA_ARCH__
     asm("sqrt.approx.f32 %0, %0;" : "+f"(square));
-    return __fdividef(x, square * gain + epsilon);
+    return __fdividef(x, square * scale + epsilon);
 #else
-    return x / (sqrtf(square) * gain + epsilon);
+    return x / (sqrtf(square) * scale + epsilon);
 #endif
 }
 
 /* Returns the new weight, and moves its two moments on. One that the rule does not keep is 0. */
-WNI_FORMULA float wni_update(const wni_update_rule *rule, wni_pace pace, float weight, float grad,
-                             float *first, float *second)
+WNI_FORMULA float wni_update(const wni_update_rule *rule, wni_step_sizes sizes, float weight,
+                             float grad, float *first, float *second)
 {
     if (rule->adamw) {
         *first = wni_flushed(rule->beta1 * *first + (1 - rule->beta1) * grad);
         *second = wni_flushed(rule->beta2 * *second + (1 - rule->beta2) * grad * grad);
         float direction =
-            wni_over_root(*first * pace.first_gain, *second, pace.second_gain, rule->epsilon);
-        return weight - pace.lr * (rule->weight_decay * weight + direction);
+            wni_over_root(*first * sizes.first_scale, *second, sizes.second_scale, rule->epsilon);
+        return weight - sizes.lr * (rule->weight_decay * weight + direction);
     }
     grad += rule->weight_decay * weight;
     *first = wni_flushed(rule->beta1 * *first + grad);
-    return weight - pace.lr * (rule->nesterov ? grad + rule->beta1 * *first : *first);
+    return weight - sizes.lr * (rule->nesterov ? grad + rule->beta1 * *first : *first);
 }
 
 /* ---- The kernels ---- */
@@ -115,8 +116,8 @@ typedef struct {
     bool keeps_grads; /* they need no clearing, since the next step overwrites them */
 } wni_update_item;
 
-/* One kernel updates each item at the clock's pace, unless the device has halted, and clears its
- * gradients. For clipping, another first sums the squares of each piece of the gradients. */
+/* One kernel updates each item at the clock's step sizes, unless the device has halted, and clears
+ * its gradients. For clipping, another first sums the squares of each piece of the gradients. */
 typedef struct {
     wni_update_rule rule;
     const wni_clock *clock;
@@ -126,7 +127,7 @@ typedef struct {
     wni_update_item items[WNI_UPDATES_A_LAUNCH];
 } wni_update_args;
 
-WNI_FORMULA float wni_clip_gain(const wni_update_args *a)
+WNI_FORMULA float wni_clip_scale(const wni_update_args *a)
 {
     return a->squares ? fminf(1, a->clip_norm / (sqrtf(*a->squares) + 1e-6f)) : 1;
 }

@@ -5,11 +5,11 @@
 #include "runtime/kernel.h"
 #include "warpnet/context.h"
 
-/* One noted launch. */
+/* One recorded launch. */
 typedef struct {
     const wni_kernel *kernel;
     void *arguments;
-    const char *name; /* of the public call that noted it */
+    const char *name; /* of the public call that recorded it */
 } wni_call;
 
 typedef struct wni_device wni_device;
@@ -45,6 +45,13 @@ struct wni_device {
 /* These return NULL on failure; the second then says why. */
 wni_device *wni_cpu_open(const wn_open_options *options);
 wni_device *wni_cuda_open(int index, const wn_open_options *options, char *why, size_t size);
+
+/* Asks the current GPU. Returns a cudaError_t. */
+#ifdef __cplusplus
+extern "C"
+#endif
+    int
+    wni_probe_capabilities(wni_capabilities *has);
 
 /* Whether a driver and a GPU suit this build; if not, `why` names the cause and the cure. Versions
  * are CUDA's (13000), capabilities are as in sm_90, and `architectures` is CMake's list. */

@@ -12,7 +12,7 @@ typedef struct {
     wni_device device;
     int index;
     wni_state first; /* kept here, since the copy to the device may read it late */
-    bool borrows_stream;
+    bool borrows_stream, portable;
     bool shares_pages; /* with the host, as Grace Hopper does */
     pthread_t starter;
     bool starting;
@@ -39,6 +39,8 @@ static cudaError_t create(cuda_device *gpu)
     cudaStream_t stream = machine->stream;
     void *report = NULL, *state = NULL;
     cudaError_t error = cudaSetDevice(gpu->index);
+    if (!error && !gpu->portable)
+        error = (cudaError_t)wni_probe_capabilities(&machine->has);
     if (!error && !gpu->borrows_stream)
         error = cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
     error = error ? error : cudaStreamCreateWithFlags(&gpu->capture, cudaStreamNonBlocking);
@@ -228,6 +230,14 @@ static bool find_gpu(int index, struct cudaDeviceProp *properties, char *why, si
     return false;
 }
 
+/* Tests stand in for a smaller card by lowering what this one has. */
+static int held_to(const char *variable, int unit, int actual)
+{
+    const char *text = getenv(variable);
+    long limit = text ? strtol(text, NULL, 10) : 0;
+    return limit > 0 && limit <= actual / unit ? (int)limit * unit : actual;
+}
+
 wni_device *wni_cuda_open(int index, const wn_open_options *options, char *why, size_t size)
 {
     struct cudaDeviceProp properties;
@@ -244,9 +254,11 @@ wni_device *wni_cuda_open(int index, const wn_open_options *options, char *why, 
     wni_device *device = &gpu->device;
     device->backend = &cuda_backend;
     device->capacity = properties.totalGlobalMem;
-    device->machine.multiprocessors = properties.multiProcessorCount;
-    device->machine.hopper = properties.major == 9 && properties.minor == 0 &&
-                             strstr(WNI_ARCHITECTURES, "90a") && !options->portable;
+    device->machine.multiprocessors =
+        held_to("WARPNET_MULTIPROCESSORS", 1, properties.multiProcessorCount);
+    device->machine.shared_bytes =
+        held_to("WARPNET_SHARED_KB", 1024, (int)properties.sharedMemPerBlockOptin);
+    gpu->portable = options->portable;
     snprintf(device->id, sizeof device->id, "cuda:%d", index);
     snprintf(device->name, sizeof device->name, "%s", properties.name);
     gpu->borrows_stream = options->use_stream;

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/ranks.h"
+#include "runtime/runtime.h"
 
 enum { MOST_THREADS = 1024 }; /* OpenMP ends the process if it cannot start as many as asked */
 
@@ -98,8 +98,8 @@ int wn_close(wn_context *ctx)
     }
     wni_drop(ctx->recording);
     wni_unwind(ctx, 0);
-    if (ctx->ranks)
-        ctx->ranks->leave(ctx);
+    if (ctx->extension)
+        ctx->extension->close(ctx);
     if (ctx->device) {
         wni_cache_trim(ctx);
         ctx->device->backend->close(ctx->device);
@@ -116,7 +116,6 @@ void wn_clear_error(wn_context *ctx)
         return;
     ctx->status = WN_OK;
     ctx->message[0] = '\0';
-    ctx->error_shared = false;
     /* Work queued before the error may have raised the device's error word too. */
     wni_device *device = ctx->device;
     if (device && !device->backend->wait(device) && device->report->kind) {

@@ -4,13 +4,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/ranks.h"
+#include "runtime/runtime.h"
 
 wn_status wni_fail(wn_context *ctx, wn_status status, const char *format, ...)
 {
     if (ctx->status)
         return ctx->status;
     ctx->status = status;
+    ctx->errors++;
     int used = snprintf(ctx->message, sizeof ctx->message, "%s: ", ctx->call);
     va_list values;
     va_start(values, format);
@@ -36,7 +37,7 @@ void wni_tell(wn_context *ctx, const char *format, ...)
     va_end(values);
     if (ctx->options.on_note)
         ctx->options.on_note(note, ctx->options.user);
-    else if (wni_leads(ctx))
+    else if (!ctx->muted)
         fprintf(stderr, "warpnet: %s\n", note);
 }
 

@@ -30,30 +30,30 @@ __device__ inline int64_t grid_threads()
     return static_cast<int64_t>(gridDim.x) * blockDim.x;
 }
 
-/* On Hopper a kernel starts while the one before it ends, and calls this before it touches global
- * memory. */
-__device__ inline void await_earlier_kernels()
+/* Programmatic dependent launch (PDL): a kernel starts while the one before it ends, and calls
+ * pdl_wait before it touches global memory. pdl_trigger lets the next kernel start. */
+__device__ inline void pdl_wait()
 {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
-__device__ inline void admit_next_kernel()
+__device__ inline void pdl_trigger()
 {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
-/* Both at once: the usual opening of a kernel that launch_early starts. */
-__device__ inline void take_turn()
+/* Both at once: the usual opening of a kernel that launch_dependent starts. */
+__device__ inline void pdl_wait_and_trigger()
 {
-    await_earlier_kernels();
-    admit_next_kernel();
+    pdl_wait();
+    pdl_trigger();
 }
 
-/* Blocks that run together, `cluster` at a time. More than one needs Hopper. */
+/* Launches thread block clusters of `cluster` blocks. More than one needs has.clusters. */
 template <class Arguments, class... Types, class... More>
 void launch_clusters(void (*kernel)(Arguments, Types...), dim3 blocks, unsigned cluster,
                      int threads, size_t shared_bytes, const Arguments &arguments,
@@ -64,14 +64,14 @@ void launch_clusters(void (*kernel)(Arguments, Types...), dim3 blocks, unsigned 
     attributes[0].val.programmaticStreamSerializationAllowed = true;
     attributes[1].id = cudaLaunchAttributeClusterDimension;
     attributes[1].val.clusterDim = {cluster, 1, 1};
-    unsigned count = !machine->hopper ? 0 : cluster > 1 ? 2 : 1;
+    unsigned count = !machine->has.dependent_launch ? 0 : cluster > 1 ? 2 : 1;
     cudaLaunchConfig_t config = {blocks,     dim3(threads), shared_bytes, stream_of(machine),
                                  attributes, count};
     cudaLaunchKernelEx(&config, kernel, arguments, more...);
 }
 
 template <class Kernel, class... Rest>
-void launch_early(Kernel kernel, dim3 blocks, const Rest &...rest)
+void launch_dependent(Kernel kernel, dim3 blocks, const Rest &...rest)
 {
     launch_clusters(kernel, blocks, 1, rest...);
 }

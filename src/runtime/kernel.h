@@ -56,19 +56,30 @@ typedef struct {
     int32_t halted;    /* the error word: optimizers do nothing while it is set */
     wni_fault *report; /* host memory, read at every wait */
     uint64_t seed;
-    uint64_t counter; /* Philox blocks drawn so far */
+    uint64_t counter; /* Philox draws made so far */
     uint32_t tickets; /* thread blocks of the running launch that have read the counter */
 } wni_state;
 
 enum { WNI_MAILBOX_BYTES = 1 << 20 };
 
+/* What kernels may use: both the GPU and the code that was loaded for it have it, and `portable` is
+ * off. A kernel asks for what it needs here, never for a generation of cards. */
+typedef struct {
+    bool tf32_mma;         /* mma.sync on TF32 and bfloat16 */
+    bool async_copy;       /* cp.async */
+    bool dependent_launch; /* programmatic dependent launch */
+    bool clusters;         /* thread block clusters, with distributed shared memory */
+    bool wgmma;            /* warp-group MMA and bulk copies, which only sm_90a code has */
+} wni_capabilities;
+
 typedef struct wn_machine {
     wni_state *state;
-    int threads;         /* CPU: OpenMP threads to use */
-    void *stream;        /* CUDA: where to launch */
-    void *mailbox;       /* CUDA: where blocks pass values; a kernel finds and leaves it zeroed */
-    int multiprocessors; /* CUDA; 0 on the CPU */
-    bool hopper;         /* CUDA: compute capability 9.0, with sm_90a code, and not `portable` */
+    int threads;          /* CPU: OpenMP threads to use */
+    void *stream;         /* CUDA: where to launch */
+    void *mailbox;        /* CUDA: where blocks pass values; a kernel finds and leaves it zeroed */
+    int multiprocessors;  /* CUDA; 0 on the CPU */
+    int shared_bytes;     /* CUDA: the most shared memory that a block may ask for */
+    wni_capabilities has; /* CUDA: known once the device has started, as after any allocation */
 } wni_machine;
 
 typedef wn_kernel wni_kernel; /* the library's kernels and its users' are alike */

@@ -1,13 +1,13 @@
-/* A recording is a list of launches and the blocks that they touch. It holds those blocks, so
+/* A recording is a list of launches and the buffers that they touch. It holds those buffers, so
  * nothing made later can share memory with a replay. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/ranks.h"
+#include "runtime/runtime.h"
 #include "warpnet/recording.h"
 
 typedef struct {
-    wni_block *block;
+    wni_buffer *buffer;
     bool written;
 } touch;
 
@@ -28,14 +28,14 @@ static void destroy(void *object)
     for (int64_t i = 0; i < recording->call_count; i++)
         free(recording->calls[i].arguments);
     for (int64_t i = 0; i < recording->touch_count; i++)
-        wni_block_release(recording->touches[i].block);
+        wni_buffer_release(recording->touches[i].buffer);
     free(recording->calls);
     free(recording->touches);
 }
 
 static const wni_kind recording_kind = {"recording", destroy, NULL};
 
-void wni_recording_note(wn_context *ctx, const wni_kernel *kernel, const void *arguments)
+void wni_recording_add(wn_context *ctx, const wni_kernel *kernel, const void *arguments)
 {
     wn_recording *recording = ctx->recording;
     if (!recording || !wni_reserve(ctx, &recording->calls, recording->call_count, sizeof(wni_call)))
@@ -46,20 +46,20 @@ void wni_recording_note(wn_context *ctx, const wni_kernel *kernel, const void *a
             (wni_call){kernel, memcpy(copy, arguments, kernel->size), ctx->call};
 }
 
-void wni_recording_touch(wni_block *block, bool written)
+void wni_recording_touch(wni_buffer *buffer, bool written)
 {
-    wn_context *ctx = block->ctx;
+    wn_context *ctx = buffer->ctx;
     wn_recording *recording = ctx->recording;
     if (!recording)
         return;
-    if (block->recording != ctx->recordings) {
+    if (buffer->recording != ctx->recordings) {
         if (!wni_reserve(ctx, &recording->touches, recording->touch_count, sizeof(touch)))
             return;
-        block->recording = ctx->recordings;
-        block->place = recording->touch_count++;
-        recording->touches[block->place] = (touch){wni_block_hold(block), false};
+        buffer->recording = ctx->recordings;
+        buffer->place = recording->touch_count++;
+        recording->touches[buffer->place] = (touch){wni_buffer_hold(buffer), false};
     }
-    recording->touches[block->place].written |= written;
+    recording->touches[buffer->place].written |= written;
 }
 
 void wn_record_begin(wn_context *ctx)
@@ -88,7 +88,7 @@ wn_recording *wn_record_end(wn_context *ctx)
     ctx->is_recording = false;
 
     const wni_backend *backend = ctx->device->backend;
-    bool compiles = backend->compile && !(ctx->ranks && ctx->ranks->through_host);
+    bool compiles = backend->compile && !ctx->no_graphs;
     if (draft && !ctx->status && compiles && draft->call_count)
         wni_device_said(
             ctx, backend->compile(ctx->device, draft->calls, draft->call_count, &draft->graph));
@@ -109,9 +109,9 @@ wn_status wn_replay(wn_recording *recording)
         return wni_refusal(recording);
     for (int64_t i = 0; i < recording->touch_count; i++) {
         if (recording->touches[i].written)
-            wni_block_write(recording->touches[i].block);
+            wni_buffer_write(recording->touches[i].buffer);
         else
-            wni_block_read(recording->touches[i].block);
+            wni_buffer_read(recording->touches[i].buffer);
     }
     if (recording->graph && !ctx->is_recording && !ctx->status) {
         ctx->stats.launches += recording->call_count;

@@ -1,4 +1,4 @@
-/* The runtime as the rest of the library sees it: errors, objects, blocks and launches. */
+/* The runtime as the rest of the library sees it: errors, objects, buffers and launches. */
 #ifndef WNI_RUNTIME_H
 #define WNI_RUNTIME_H
 
@@ -7,17 +7,22 @@
 #define WNI_PRINTF(text, first) __attribute__((format(printf, text, first)))
 
 typedef struct wni_object wni_object;
-typedef struct wni_block wni_block;
+typedef struct wni_buffer wni_buffer;
 typedef struct wni_slot wni_slot;
 typedef struct wni_slab wni_slab;
-typedef struct wni_ranks wni_ranks;
 
 enum { WNI_SIZE_CLASSES = 64 * 8, WNI_SLOT_BYTES = 256, WNI_MESSAGE_BYTES = 1024 };
 
-/* While a rank runs its share of a batch: where that starts, and the whole batch's rows. */
+/* While ops run on a slice of a batch: its first row, and the rows of the whole batch. Dropout then
+ * draws the mask that the whole batch would get. */
 typedef struct {
     int64_t first, of;
-} wni_share;
+} wni_row_window;
+
+/* What a library on top of the core hangs on a context, as the first member of its own struct. */
+typedef struct {
+    void (*close)(wn_context *ctx); /* after all objects have ended, and before the device does */
+} wni_extension;
 
 struct wn_context {
     wni_device *device; /* NULL if wn_open failed */
@@ -26,6 +31,7 @@ struct wn_context {
 
     wn_status status;
     char message[WNI_MESSAGE_BYTES];
+    uint64_t errors;  /* how many have been raised */
     const char *call; /* the public function that messages name */
     int inner_calls;  /* open wni_begin calls: while there is one, `call` stays as it is */
 
@@ -36,19 +42,20 @@ struct wn_context {
     wni_slot *first_free, *last_free;
     int64_t free_slots;
 
-    wni_block *cache[WNI_SIZE_CLASSES];
+    wni_buffer *cache[WNI_SIZE_CLASSES];
     wn_recording *recording; /* the one being made, if any */
     bool is_recording;       /* also true if it could not be made */
     uint64_t recordings;     /* how many were begun */
 
     int no_grad;        /* open wn_no_grad_begin calls */
-    uint64_t tape_time; /* nodes noted so far */
+    uint64_t tape_time; /* nodes recorded so far */
     uint64_t freezes;   /* times that a tensor was frozen or thawed */
     wn_stats stats;
 
-    wni_ranks *ranks;  /* NULL unless wn_open_mpi made it one of several */
-    bool error_shared; /* the other ranks have heard of the error that stands */
-    wni_share share;
+    wni_row_window window;    /* all zeros for a whole batch */
+    wni_extension *extension; /* or NULL */
+    bool muted; /* another process speaks for this one: it prints no notes, and writes no files */
+    bool no_graphs; /* some launches wait on the host, so recordings are replayed one by one */
 };
 
 /* ---- Errors ---- */
@@ -119,9 +126,9 @@ typedef struct {
 wni_visit wni_visit_begin(wn_context *ctx);
 void wni_visit_end(wn_context *ctx, wni_visit before);
 
-/* ---- Blocks of device memory ---- */
+/* ---- Buffers of device memory ---- */
 
-struct wni_block {
+struct wni_buffer {
     wn_context *ctx;
     void *data;
     size_t bytes;
@@ -131,24 +138,24 @@ struct wni_block {
     int64_t place;
     bool unwritten; /* made while recording, and not replayed yet */
     bool borrowed;  /* the memory is the caller's */
-    wni_block *next_cached;
+    wni_buffer *next_cached;
 };
 
-wni_block *wni_block_new(wn_context *ctx, size_t bytes);
+wni_buffer *wni_buffer_new(wn_context *ctx, size_t bytes);
 /* The same for memory that the caller can do without: running out of it is no error. */
-wni_block *wni_block_try(wn_context *ctx, size_t bytes);
-wni_block *wni_block_borrow(wn_context *ctx, void *data, size_t bytes);
-wni_block *wni_block_hold(wni_block *block);
-void wni_block_release(wni_block *block);
+wni_buffer *wni_buffer_try(wn_context *ctx, size_t bytes);
+wni_buffer *wni_buffer_borrow(wn_context *ctx, void *data, size_t bytes);
+wni_buffer *wni_buffer_hold(wni_buffer *buffer);
+void wni_buffer_release(wni_buffer *buffer);
 void wni_cache_trim(wn_context *ctx);
 /* Every pointer in a launch's arguments comes from one of these two, which tell an open recording
  * what to hold. They give NULL for NULL. */
-const void *wni_block_read(wni_block *block);
-void *wni_block_write(wni_block *block);
+const void *wni_buffer_read(wni_buffer *buffer);
+void *wni_buffer_write(wni_buffer *buffer);
 
 /* ---- Work. All of it does nothing while an error stands. ---- */
 
-/* Queues a kernel, or notes it if a recording is open. */
+/* Queues a kernel, or adds it if a recording is open. */
 void wni_launch(wn_context *ctx, const wni_kernel *kernel, const void *arguments);
 /* Launches that set and copy device memory. */
 void wni_set_bytes(wn_context *ctx, void *to, int byte, size_t bytes);
@@ -160,8 +167,8 @@ wn_status wni_wait(wn_context *ctx);
 /* Turns a backend's answer into the context's status. */
 wn_status wni_device_said(wn_context *ctx, const char *failure);
 
-void wni_recording_note(wn_context *ctx, const wni_kernel *kernel, const void *arguments);
-void wni_recording_touch(wni_block *block, bool written);
+void wni_recording_add(wn_context *ctx, const wni_kernel *kernel, const void *arguments);
+void wni_recording_touch(wni_buffer *buffer, bool written);
 
 /* The host's monotonic clock. */
 double wni_seconds(void);

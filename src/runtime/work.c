@@ -14,7 +14,7 @@ void wni_launch(wn_context *ctx, const wni_kernel *kernel, const void *arguments
     if (ctx->status)
         return;
     if (ctx->is_recording) {
-        wni_recording_note(ctx, kernel, arguments);
+        wni_recording_add(ctx, kernel, arguments);
         return;
     }
     ctx->stats.launches++;

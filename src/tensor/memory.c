@@ -21,7 +21,7 @@ wn_tensor *wn_wrap(wn_context *ctx, wn_shape shape, wn_dtype dtype, void *data)
         wni_fail(ctx, WN_ERROR_ARGUMENT, "the address is %s",
                  data ? "not a multiple of the type's size" : "NULL");
     wn_tensor *t = wni_describe(ctx, &shape, dtype);
-    if (t && !(t->block = wni_block_borrow(ctx, data, wni_bytes(t)))) {
+    if (t && !(t->buffer = wni_buffer_borrow(ctx, data, wni_bytes(t)))) {
         wni_drop(t);
         return NULL;
     }

@@ -1,4 +1,5 @@
-/* Noting ops on the tape, freeing its nodes, and the gradients that trainable tensors collect. */
+/* Recording ops on the tape, freeing its nodes, and the gradients that trainable tensors collect.
+ */
 #include <string.h>
 
 #include "tensor/tape.h"
@@ -20,14 +21,14 @@ bool wni_is_taped(const wn_tensor *t)
 
 uint64_t wni_node_versions(const wni_node *node)
 {
-    uint64_t sum = node->output->block->version;
+    uint64_t sum = node->output->buffer->version;
     for (int i = 0; i < node->input_count; i++)
-        sum += node->inputs[i] ? node->inputs[i]->block->version : 0;
+        sum += node->inputs[i] ? node->inputs[i]->buffer->version : 0;
     return sum;
 }
 
-wn_tensor *wni_note(wn_tensor *output, wni_rule rule, wn_tensors inputs, const void *settings,
-                    size_t size)
+wn_tensor *wni_tape_record(wn_tensor *output, wni_rule rule, wn_tensors inputs,
+                           const void *settings, size_t size)
 {
     if (!output || output->object.ctx->status)
         return NULL;
@@ -100,7 +101,7 @@ void wni_node_release(wni_node *node)
     }
 }
 
-wn_tensor *wni_collector(const wni_node *node, int input)
+wn_tensor *wni_leaf_grad(const wni_node *node, int input)
 {
     const wni_node *source = node->inputs[input]->node;
     return wni_is_leaf(source) ? source->grad : NULL;

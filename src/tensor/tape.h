@@ -20,13 +20,13 @@ struct wni_node {
     uint64_t time;
     wni_rule rule;
     int input_count;
-    int64_t users;    /* ops that have been noted on its output */
-    bool overwritten; /* a trainable tensor whose gradient one product replaces at each step */
-    bool takes_null;  /* as the gradient 1, when a backward pass starts at this op */
-    bool frozen;      /* a trainable tensor that collects nothing for now */
+    int64_t users;   /* ops that have been recorded on its output */
+    bool single_use; /* see wni_promise_single_use */
+    bool takes_null; /* as the gradient 1, when a backward pass starts at this op */
+    bool frozen;     /* a trainable tensor that collects nothing for now */
     wn_tensor *inputs[WNI_MAX_INPUTS];
     wn_tensor *output;
-    uint64_t versions; /* the sum of their blocks' versions when the op ran */
+    uint64_t versions; /* the sum of their buffers' versions when the op ran */
     _Alignas(8) char settings[WNI_SETTINGS_BYTES];
 
     /* A trainable tensor: the gradient collected. An op: the one that is on its way. */
@@ -34,12 +34,12 @@ struct wni_node {
     wni_node *next; /* in the backward pass's queue, or in the list of nodes to free */
 };
 
-/* Notes that `output` came from `inputs`, if a gradient can flow to any of them, and returns it, or
- * NULL if an error stands. Call it after the launch. An input may be NULL, or something that only
- * the rule needs. `settings` are copied into the node. */
-wn_tensor *wni_note(wn_tensor *output, wni_rule rule, wn_tensors inputs, const void *settings,
-                    size_t size);
-/* Whether an op on this tensor is noted now. False for NULL. */
+/* Records that `output` came from `inputs`, if a gradient can flow to any of them, and returns it,
+ * or NULL if an error stands. Call it after the launch. An input may be NULL, or something that
+ * only the rule needs. `settings` are copied into the node. */
+wn_tensor *wni_tape_record(wn_tensor *output, wni_rule rule, wn_tensors inputs,
+                           const void *settings, size_t size);
+/* Whether an op on this tensor is recorded now. False for NULL. */
 bool wni_is_taped(const wn_tensor *t);
 
 static inline bool wni_is_leaf(const wni_node *node)
@@ -55,7 +55,22 @@ static inline bool wni_wants(const wni_node *node, int input)
 
 /* If a wanted input is trainable itself, its collected gradient, else NULL. A rule may add to that
  * directly and leave grads[input] NULL, which saves a launch. */
-wn_tensor *wni_collector(const wni_node *node, int input);
+wn_tensor *wni_leaf_grad(const wni_node *node, int input);
+
+/* While this promise stands, each backward pass reaches the trainable tensor through exactly one
+ * matmul. That stores the gradient in place of adding to it, and the optimizer does not clear it,
+ * which saves a read and a write. Whoever ends the promise clears the gradient before others see
+ * it. */
+static inline void wni_promise_single_use(wn_tensor *t, bool promised)
+{
+    t->node->single_use = promised;
+}
+
+/* Whether a backward pass adds to this trainable tensor's gradient, which must then be cleared. */
+static inline bool wni_grad_accumulates(const wn_tensor *t)
+{
+    return !t->node->single_use;
+}
 
 /* A trainable tensor's collected gradient, or NULL and an error for any other tensor. */
 wn_tensor *wni_grad_of(const wn_tensor *t);

@@ -7,7 +7,7 @@ static void destroy(void *object)
 {
     wn_tensor *t = object;
     wni_node_release(t->node);
-    wni_block_release(t->block);
+    wni_buffer_release(t->buffer);
 }
 
 static void leave_tape(void *object)
@@ -81,7 +81,7 @@ wn_tensor *wni_describe(wn_context *ctx, const wn_shape *shape, wn_dtype dtype)
 wn_tensor *wni_empty(wn_context *ctx, wn_shape shape, wn_dtype dtype)
 {
     wn_tensor *t = wni_describe(ctx, &shape, dtype);
-    if (t && !(t->block = wni_block_new(ctx, wni_bytes(t)))) {
+    if (t && !(t->buffer = wni_buffer_new(ctx, wni_bytes(t)))) {
         wni_drop(t);
         return NULL;
     }
@@ -91,7 +91,7 @@ wn_tensor *wni_empty(wn_context *ctx, wn_shape shape, wn_dtype dtype)
 wn_tensor *wni_scratch(wn_context *ctx, size_t bytes)
 {
     wn_tensor *t = wni_describe(ctx, &WN_SHAPE((int64_t)bytes), WN_UINT8);
-    if (t && !(t->block = wni_block_try(ctx, bytes))) {
+    if (t && !(t->buffer = wni_buffer_try(ctx, bytes))) {
         wni_drop(t);
         return NULL;
     }
@@ -102,7 +102,7 @@ wn_tensor *wni_view(const wn_tensor *t, wn_shape shape, int64_t first)
 {
     wn_tensor *view = t ? wni_describe(t->object.ctx, &shape, t->dtype) : NULL;
     if (view) {
-        view->block = wni_block_hold(t->block);
+        view->buffer = wni_buffer_hold(t->buffer);
         view->offset = t->offset + (size_t)first * wni_dtype_size(t->dtype);
     }
     return view;
@@ -118,12 +118,12 @@ wn_tensor *wni_hold(const wn_tensor *t)
 
 const void *wni_read(const wn_tensor *t)
 {
-    return t ? (const char *)wni_block_read(t->block) + t->offset : NULL;
+    return t ? (const char *)wni_buffer_read(t->buffer) + t->offset : NULL;
 }
 
 void *wni_write(wn_tensor *t)
 {
-    return t ? (char *)wni_block_write(t->block) + t->offset : NULL;
+    return t ? (char *)wni_buffer_write(t->buffer) + t->offset : NULL;
 }
 
 /* Questions are answered while an error stands, but asking about an ended tensor is one. */

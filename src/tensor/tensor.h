@@ -1,4 +1,4 @@
-/* A tensor is a shape and a type over part of a block, and its place on the tape. */
+/* A tensor is a shape and a type over part of a buffer, and its place on the tape. */
 #ifndef WNI_TENSOR_H
 #define WNI_TENSOR_H
 
@@ -9,7 +9,7 @@ typedef struct wni_node wni_node;
 
 struct wn_tensor {
     wni_object object;
-    wni_block *block;
+    wni_buffer *buffer;
     size_t offset; /* in bytes; a view need not be aligned beyond its type */
     wn_dtype dtype;
     wn_shape shape;
@@ -32,7 +32,7 @@ bool wni_expect_dtype(const wn_tensor *t, wn_dtype dtype, const char *role);
 /* Turns a negative axis into its place, or records an error if the tensor has no such axis. */
 bool wni_resolve_axis(const wn_tensor *t, int *axis);
 
-/* A tensor with no block yet. */
+/* A tensor with no buffer yet. */
 wn_tensor *wni_describe(wn_context *ctx, const wn_shape *shape, wn_dtype dtype);
 /* A tensor with no values yet. */
 wn_tensor *wni_empty(wn_context *ctx, wn_shape shape, wn_dtype dtype);

@@ -6,7 +6,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include "nn/saved.h"
+#include "model_files/saved.h"
 #include "tensor/tape.h"
 #include "train/run.h"
 
@@ -139,7 +139,7 @@ static void expect_same_settings(const wni_run *run, json_t *training)
 typedef struct {
     int64_t step, optimizer_steps, order_key, counter;
     double lr;
-    wni_tally tally;
+    wni_accumulator accumulator;
     wn_epoch last;
     wni_best best;
 } position;
@@ -158,9 +158,9 @@ static bool exchange(position *p, json_t *object, bool write)
         {"order_key", .count = &p->order_key},
         {"random_counter", .count = &p->counter},
         {"lr", .real = &p->lr},
-        {"sum_loss", .real = &p->tally.loss},
-        {"sum_weight", .real = &p->tally.weight},
-        {"sum_right", .real = &p->tally.right},
+        {"sum_loss", .real = &p->accumulator.loss},
+        {"sum_weight", .real = &p->accumulator.weight},
+        {"sum_right", .real = &p->accumulator.right},
         {"epoch", .count = &p->last.number},
         {"epoch_lr", .real = &last_lr},
         {"loss", .real = &p->last.training.loss},
@@ -235,8 +235,8 @@ void wni_checkpoint_write(wni_run *run, const wn_epoch *last, bool at_end)
     position p = {
         .step = run->step, .order_key = (int64_t)run->order.key, .last = *last, .best = run->best};
     wni_clock clock = {0};
-    wni_download(ctx, &clock, wni_block_read(run->optimizer->clock), sizeof clock);
-    wni_download(ctx, &p.tally, wni_block_read(run->tally), sizeof p.tally);
+    wni_download(ctx, &clock, wni_buffer_read(run->optimizer->clock), sizeof clock);
+    wni_download(ctx, &p.accumulator, wni_buffer_read(run->accumulator), sizeof p.accumulator);
     wni_download(ctx, &p.counter, &ctx->device->machine.state->counter, sizeof p.counter);
     p.optimizer_steps = clock.steps;
     p.lr = clock.lr;
@@ -286,8 +286,8 @@ static void resume(wni_run *run, const wni_saved *saved, wni_clock clock, wn_epo
                           json_integer_value(json_array_get(trained, (size_t)i)) < 0);
     clock.steps = p.optimizer_steps;
     clock.lr = (float)p.lr;
-    wni_upload(ctx, wni_block_write(run->optimizer->clock), &clock, sizeof clock);
-    wni_upload(ctx, wni_block_write(run->tally), &p.tally, sizeof p.tally);
+    wni_upload(ctx, wni_buffer_write(run->optimizer->clock), &clock, sizeof clock);
+    wni_upload(ctx, wni_buffer_write(run->accumulator), &p.accumulator, sizeof p.accumulator);
     if (wni_upload(ctx, &ctx->device->machine.state->counter, &p.counter, sizeof p.counter))
         return;
     run->order.key = (uint64_t)p.order_key;
@@ -303,13 +303,13 @@ void wni_checkpoint_open(wni_run *run, wn_epoch *last)
     wn_context *ctx = run->ctx;
     const char *path = run->options.checkpoint;
     wni_clock clock = {0};
-    if (!path || wni_download(ctx, &clock, wni_block_read(run->optimizer->clock), sizeof clock))
+    if (!path || wni_download(ctx, &clock, wni_buffer_read(run->optimizer->clock), sizeof clock))
         return;
     run->checkpoint = (wni_checkpoint){settings_of(run, clock.lr), 0, wni_seconds()};
 
     wni_io_error error = {0};
     wni_writer trial; /* a path that cannot be written fails now, not hours into the run */
-    if (wni_leads(ctx) && wni_writer_open(&trial, path, &error))
+    if (!ctx->muted && wni_writer_open(&trial, path, &error))
         wni_writer_discard(&trial);
     if (!wni_relay(ctx, &error) || access(path, F_OK) != 0)
         return;

@@ -1,7 +1,7 @@
 /* Measuring a model on a data set. The sums stay on the device until the last batch is done. */
 #include <inttypes.h>
 
-#include "nn/preprocessing.h"
+#include "data/preprocessing.h"
 #include "train/run.h"
 
 enum { BATCH = 4096 };
@@ -25,13 +25,14 @@ bool wni_settle_task(const wn_model *model, const wn_dataset *data, wn_loss_opti
     return wni_settle_loss(loss, &WN_SHAPE(data->rows, model->outputs), data->targets);
 }
 
-wn_metrics wni_read_tally(wni_block *tally, wn_loss_kind kind, int64_t rows)
+wn_metrics wni_read_metrics(wni_buffer *accumulator, wn_loss_kind kind, int64_t rows)
 {
     wn_metrics metrics = {NAN, NAN};
-    wni_tally sums;
-    if (!tally || wni_download(tally->ctx, &sums, wni_block_read(tally), sizeof sums))
+    wni_accumulator sums;
+    if (!accumulator ||
+        wni_download(accumulator->ctx, &sums, wni_buffer_read(accumulator), sizeof sums))
         return metrics;
-    metrics.loss = sums.loss * wni_mean_gain(sums.weight);
+    metrics.loss = sums.loss * wni_mean_scale(sums.weight);
     if (kind == WN_CROSS_ENTROPY)
         metrics.accuracy = sums.right / (double)rows;
     else if (kind == WN_BINARY_CROSS_ENTROPY)
@@ -59,18 +60,18 @@ wn_metrics wn_evaluate(const wn_model *model, const wn_dataset *data,
         !wni_preprocessing_expect(ctx, model->preprocessing, data->preprocessing))
         return (wn_metrics){NAN, NAN};
 
-    wni_block *tally = wni_block_new(ctx, sizeof(wni_tally));
-    wni_set_bytes(ctx, wni_block_write(tally), 0, sizeof(wni_tally));
+    wni_buffer *accumulator = wni_buffer_new(ctx, sizeof(wni_accumulator));
+    wni_set_bytes(ctx, wni_buffer_write(accumulator), 0, sizeof(wni_accumulator));
     int64_t batch = wni_min(o.batch ? o.batch : BATCH, data->rows);
     for (int64_t start = 0; start < data->rows && !ctx->status; start += batch) {
         int64_t rows = wni_min(batch, data->rows - start);
         wni_begin(ctx);
         wn_tensor *targets = wn_slice(data->targets, 0, start, start + rows);
-        wni_loss(predict_rows(model, data, start, rows), targets, &o.loss, tally, start);
+        wni_loss(predict_rows(model, data, start, rows), targets, &o.loss, accumulator, start);
         wni_end(ctx, NULL);
     }
-    wn_metrics metrics = wni_read_tally(tally, o.loss.kind, data->rows);
-    wni_block_release(tally);
+    wn_metrics metrics = wni_read_metrics(accumulator, o.loss.kind, data->rows);
+    wni_buffer_release(accumulator);
     return metrics;
 }
 

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "nn/preprocessing.h"
+#include "data/preprocessing.h"
 #include "ops/augment/augment.h"
 #include "tensor/tape.h"
 #include "train/run.h"
@@ -34,7 +34,7 @@ static bool take_preprocessing(const wni_run *run)
     if (validation)
         wni_preprocessing_expect(run->ctx, p, validation->preprocessing);
     if (!run->ctx->status)
-        wni_preprocessing_share(&run->model->preprocessing, p);
+        wni_preprocessing_share(run->model, p);
     return !run->ctx->status;
 }
 
@@ -101,6 +101,17 @@ static void prepare_optimizer(const wni_run *run)
                   run->step);
 }
 
+/* A callback that freezes or thaws a parameter brings another choice. */
+static void choose_engine(wni_run *run, wn_fit_result *result)
+{
+    wni_end_engine(&run->running);
+    run->training = (wni_training){run->ctx,      run->model, run->optimizer,  run->data,
+                                   &run->options, run->order, run->accumulator};
+    run->running = wni_start_engine(&run->training);
+    result->engine = run->running.engine ? run->running.engine->kind : result->engine;
+    result->why_not_fused = run->running.why_not_fused;
+}
+
 /* Nothing is changed unless the labels are sound. */
 static void start(wni_run *run, wn_fit_result *result)
 {
@@ -112,16 +123,16 @@ static void start(wni_run *run, wn_fit_result *result)
     wn_get_int32(wn_integers(ctx, WN_SHAPE(2), 0, INT32_MAX), key, 2);
     run->order = (wni_order){run->data->rows, o->batch, (uint64_t)key[0] << 32 | (uint32_t)key[1],
                              !o->in_order};
-    run->tally = wni_block_new(ctx, sizeof(wni_tally));
-    wni_set_bytes(ctx, wni_block_write(run->tally), 0, sizeof(wni_tally));
+    run->accumulator = wni_buffer_new(ctx, sizeof(wni_accumulator));
+    wni_set_bytes(ctx, wni_buffer_write(run->accumulator), 0, sizeof(wni_accumulator));
     run->best.model = o->patience ? wn_copy_model(run->model) : NULL;
     wni_checkpoint_open(run, &result->last);
     prepare_optimizer(run);
     if (wni_distorts(&o->augment))
         start_augmenting(run);
     wni_check_ranks_alike(run); /* first, since NCCL waits for all ranks even to record a sum */
-    wni_start_engine(run);
-    wni_meet(ctx, "the first step", 0, NULL);
+    choose_engine(run, result);
+    wni_sync_ranks(ctx, "the first step", 0, NULL);
 }
 
 /* Runs the rest of the present epoch, up to step `last` at most. */
@@ -132,26 +143,25 @@ static wn_epoch run_epoch(wni_run *run, int64_t last, wni_progress *progress)
     int64_t end = wni_min(number * epoch_steps, last);
     wn_epoch epoch = {.number = number, .validation = {NAN, NAN}, .steps = end - run->step};
     double began = wni_seconds();
-    if (run->step % epoch_steps == 0 || !wni_leads(ctx)) /* one rank carries a pooled tally on */
-        wni_set_bytes(ctx, wni_block_write(run->tally), 0, sizeof(wni_tally));
+    if (run->step % epoch_steps == 0 || ctx->muted) /* one rank carries a pooled accumulator on */
+        wni_set_bytes(ctx, wni_buffer_write(run->accumulator), 0, sizeof(wni_accumulator));
     if (run->originals)
         wni_augment_epoch(run->data->inputs, run->originals, &run->options.augment, run->order.key,
                           number);
     /* The CPU does a step as it is queued, so it comes back often to move the bar. */
     int64_t at_once = wni_on_gpu(ctx) ? 4096 : 1;
     while (run->step < end && !ctx->status) {
-        wni_queue_steps(run, wni_min(at_once, end - run->step));
+        run->step += run->running.engine->queue(&run->training, run->running.state, run->step,
+                                                wni_min(at_once, end - run->step));
         wni_progress_step(progress, run->step);
     }
     int64_t rows = wni_min((end - (number - 1) * epoch_steps) * run->order.batch, run->data->rows);
-    if (run->engine != WN_FUSED) /* steps leave behind the gradients that they overwrite */
-        wn_zero_grad(wn_parameters(run->model));
-    wni_pool_tally(run);
-    epoch.training = wni_read_tally(run->tally, run->options.loss.kind, rows);
+    wni_pool_metrics(run);
+    epoch.training = wni_read_metrics(run->accumulator, run->options.loss.kind, rows);
     epoch.seconds = wni_seconds() - began;
 
-    const wni_clock *clock = wni_block_read(run->optimizer->clock);
-    wni_download(ctx, &epoch.lr, &clock->pace.lr, sizeof epoch.lr);
+    const wni_clock *clock = wni_buffer_read(run->optimizer->clock);
+    wni_download(ctx, &epoch.lr, &clock->sizes.lr, sizeof epoch.lr);
     if (run->options.validation)
         epoch.validation = wn_evaluate(run->model, run->options.validation,
                                        &(wn_evaluate_options){.loss = run->options.loss});
@@ -179,7 +189,7 @@ static double median_us_per_step(wn_context *ctx, wn_history history)
     return median;
 }
 
-static bool ask_callback(wni_run *run, const wn_epoch *epoch)
+static bool ask_callback(wni_run *run, const wn_epoch *epoch, wn_fit_result *result)
 {
     wn_context *ctx = run->ctx;
     uint64_t freezes = ctx->freezes;
@@ -196,7 +206,7 @@ static bool ask_callback(wni_run *run, const wn_epoch *epoch)
     if (run->model->layer_count != layers)
         wni_fail(ctx, WN_ERROR_STATE, "on_epoch appended a layer; do that between runs");
     else if (go_on && ctx->freezes != freezes)
-        wni_start_engine(run);
+        choose_engine(run, result);
     return go_on && !ctx->status;
 }
 
@@ -205,7 +215,7 @@ static bool is_between_epochs(const wni_run *run)
     return run->step % wni_epoch_steps(&run->order) == 0;
 }
 
-static void note_if_best(wni_run *run, const wn_epoch *epoch)
+static void keep_if_best(wni_run *run, const wn_epoch *epoch)
 {
     wni_best *best = &run->best;
     if (best->model && is_between_epochs(run) &&
@@ -241,9 +251,9 @@ static void run_epochs(wni_run *run, wn_fit_result *result)
         result->last = model->history[model->history_count++] = epoch;
         result->steps += epoch.steps;
         result->seconds += epoch.seconds;
-        note_if_best(run, &epoch);
+        keep_if_best(run, &epoch);
         wni_progress_epoch(&progress, &epoch);
-        bool go_on = !o->on_epoch || !is_between_epochs(run) || ask_callback(run, &epoch);
+        bool go_on = !o->on_epoch || !is_between_epochs(run) || ask_callback(run, &epoch, result);
         if (go_on)
             wni_checkpoint_write(run, &epoch, false);
         if (!wni_all_go_on(ctx, go_on && has_patience(run)))
@@ -276,14 +286,12 @@ wn_fit_result wn_fit(wn_model *model, wn_optimizer *optimizer, const wn_dataset 
             result.best_epoch = run.best.epoch;
         if (optimizer->object.kind)
             wni_end_run(optimizer);
-        wni_block_release(run.tally);
-        wni_fused_end(&run);
+        wni_buffer_release(run.accumulator);
+        wni_end_engine(&run.running);
         wni_checkpoint_close(&run);
         wni_end(ctx, NULL);
-        result.engine = run.engine;
-        result.why_not_fused = run.why_not_fused;
     }
-    wni_meet(ctx, "the end of wn_fit", 0, NULL);
+    wni_sync_ranks(ctx, "the end of wn_fit", 0, NULL);
     result.status = wn_error(ctx);
     return result;
 }

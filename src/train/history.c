@@ -1,7 +1,7 @@
 /* The epochs of a model's latest run. */
 #include <inttypes.h>
 
-#include "tensor/files.h"
+#include "io/tensors.h"
 #include "train/run.h"
 
 wn_history wn_history_of(const wn_model *model)
@@ -31,7 +31,7 @@ wn_status wn_write_history(const wn_model *model, const char *path)
         return wni_fail(ctx, WN_ERROR_STATE, "the model has no history; wn_fit makes one");
     wni_io_error error = {0};
     wni_writer writer;
-    if (wni_leads(ctx) && wni_writer_open(&writer, path, &error)) {
+    if (!ctx->muted && wni_writer_open(&writer, path, &error)) {
         fputs("epoch,loss,accuracy,validation_loss,validation_accuracy,lr,steps,seconds\n",
               writer.stream);
         for (int64_t i = 0; i < model->history_count; i++)

@@ -9,10 +9,10 @@ enum { BAR = 40 };
 
 wni_progress wni_progress_start(const wni_run *run)
 {
-    bool shown = !run->options.quiet && !run->ctx->status && wni_leads(run->ctx);
+    bool shown = !run->options.quiet && !run->ctx->status && !run->ctx->muted;
     if (shown)
         fprintf(stderr, "training on %s (%s), %s\n", wn_device(run->ctx), wn_device_name(run->ctx),
-                wn_engine_name(run->engine));
+                wn_engine_name(run->running.engine->kind));
     return (wni_progress){shown, shown && isatty(STDERR_FILENO), run->options.epochs,
                           wni_epoch_steps(&run->order), 0};
 }

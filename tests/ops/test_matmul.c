@@ -2,7 +2,7 @@
 #include <float.h>
 
 #include "ops/elementwise/map.h"
-#include "ops/matmul/multiply.h"
+#include "ops/matmul/dispatch.h"
 #include "support/support.h"
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
@@ -139,7 +139,7 @@ static wn_tensor *multiply_as_forced(const wn_tensor *a, const wn_tensor *b,
     wn_shape shape = WN_SHAPE(a->shape.dims[o->transpose_a], b->shape.dims[!o->transpose_b]);
     wn_tensor *c = wni_empty(ctx, shape, WN_FLOAT32);
     int64_t length = wni_ceil_div(k, 128 * (int64_t)forced.slices) * 128;
-    wni_product p = {
+    wni_gemm p = {
         .m = shape.dims[0],
         .n = shape.dims[1],
         .k = k,
@@ -150,18 +150,18 @@ static wn_tensor *multiply_as_forced(const wn_tensor *a, const wn_tensor *b,
         .tile = forced.tile,
         .slices = (int)wni_ceil_div(k, length),
         .slice_length = length};
-    wni_products one = {.count = 1, .items = {p}};
+    wni_gemms one = {.count = 1, .items = {p}};
     if (on_gpu())
         wni_multiply(ctx, &one);
     else
-        wni_products_cpu(&one, 3, forced.level);
+        wni_gemms_cpu(&one, 3, forced.level);
     return c;
 }
 
 TEST(every_tile_and_instruction_set)
 {
     int kinds =
-        on_gpu() ? WNI_TILE_COUNT + ctx->device->machine.hopper : (int)wni_cpu_best_level() + 1;
+        on_gpu() ? WNI_TILE_COUNT + ctx->device->machine.has.wgmma : (int)wni_cpu_best_level() + 1;
     for (int bf16 = 0; bf16 < 2; bf16++) {
         reopen_with((wn_open_options){.precision = bf16 ? WN_BF16 : WN_FP32});
         for (int kind = 0; kind < kinds; kind++) {

@@ -29,8 +29,8 @@ endforeach()
 # Only the parsers are compiled again with libFuzzer's counters, which would slow the other tests.
 if(WARPNET_SANITIZE AND CMAKE_C_COMPILER_ID STREQUAL "Clang")
   set(src ${PROJECT_SOURCE_DIR}/src)
-  file(GLOB_RECURSE parsers CONFIGURE_DEPENDS ${src}/io/*.c ${src}/train/readers/*.c)
-  add_executable(fuzz fuzz/fuzz.c ${parsers} ${src}/nn/load.c ${src}/nn/preprocessing.c
+  file(GLOB_RECURSE parsers CONFIGURE_DEPENDS ${src}/io/*.c ${src}/data/*.c)
+  add_executable(fuzz fuzz/fuzz.c ${parsers} ${src}/model_files/load.c
                  ${src}/train/checkpoint.c)
   target_include_directories(fuzz PRIVATE ${src})
   target_compile_options(fuzz PRIVATE -fsanitize=fuzzer)

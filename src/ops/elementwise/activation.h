@@ -12,7 +12,7 @@
 #define wni_sigmoid(x) (1.0f / (1.0f + expf(-(x))))
 #define wni_normal_below(x) (0.5f * erfcf(-0.70710678f * (x)))
 
-/* X(constant, name in files, whether the slope needs x, y from x, dy/dx from x and y) */
+/* X(constant, name in files, whether the derivative needs x, y from x, dy/dx from x and y) */
 #define WNI_ACTIVATIONS(X)                                                                         \
     X(WN_IDENTITY, "identity", false, x, 1.0f)                                                     \
     X(WN_RELU, "relu", false, x < 0 ? 0.0f : x, y <= 0 ? 0.0f : 1.0f)                              \
@@ -26,7 +26,7 @@
 WNI_FORMULA float wni_activation_value(wn_activation activation, float x)
 {
     switch (activation) {
-#define X(constant, name, needs_x, value, slope)                                                   \
+#define X(constant, name, needs_x, value, derivative)                                              \
     case constant: return (value);
         WNI_ACTIVATIONS(X)
 #undef X
@@ -34,11 +34,11 @@ WNI_FORMULA float wni_activation_value(wn_activation activation, float x)
     return x;
 }
 
-WNI_FORMULA float wni_activation_slope(wn_activation activation, float x, float y)
+WNI_FORMULA float wni_activation_derivative(wn_activation activation, float x, float y)
 {
     switch (activation) {
-#define X(constant, name, needs_x, value, slope)                                                   \
-    case constant: return (slope);
+#define X(constant, name, needs_x, value, derivative)                                              \
+    case constant: return (derivative);
         WNI_ACTIVATIONS(X)
 #undef X
     }
@@ -48,14 +48,14 @@ WNI_FORMULA float wni_activation_slope(wn_activation activation, float x, float 
 /* ReLU stops even an infinite gradient, such as that of a square root at zero. */
 WNI_FORMULA float wni_through(wn_activation activation, float grad, float x, float y)
 {
-    float slope = wni_activation_slope(activation, x, y);
-    return activation == WN_RELU && slope == 0 ? 0.0f : grad * slope;
+    float derivative = wni_activation_derivative(activation, x, y);
+    return activation == WN_RELU && derivative == 0 ? 0.0f : grad * derivative;
 }
 
 /* If this is false, a fused op need not keep x for the backward pass. */
 static inline bool wni_activation_needs_x(wn_activation activation)
 {
-#define X(constant, name, needs_x, value, slope) needs_x,
+#define X(constant, name, needs_x, value, derivative) needs_x,
     static const bool needs[] = {WNI_ACTIVATIONS(X)};
 #undef X
     return needs[activation];
@@ -64,7 +64,7 @@ static inline bool wni_activation_needs_x(wn_activation activation)
 /* NULL for a number that is no activation. */
 static inline const char *wni_activation_name(wn_activation activation)
 {
-#define X(constant, name, needs_x, value, slope) name,
+#define X(constant, name, needs_x, value, derivative) name,
     static const char *const names[] = {WNI_ACTIVATIONS(X)};
 #undef X
     return (size_t)activation < sizeof names / sizeof *names ? names[activation] : NULL;

@@ -4,7 +4,7 @@
 #include "ops/elementwise/map.h"
 #include "tensor/tape.h"
 
-#define X(constant, name, needs_x, value, slope) {WNI_OF_##constant, WNI_BACK_##constant},
+#define X(constant, name, needs_x, value, derivative) {WNI_OF_##constant, WNI_BACK_##constant},
 static const struct {
     wni_formula forward, backward;
 } activations[] = {WNI_ACTIVATIONS(X)};
@@ -59,7 +59,7 @@ static wn_tensor *apply(wn_context *ctx, wni_map op)
     if (!ctx)
         return NULL;
     wn_tensors inputs = WNI_LIST(op.operands[0], op.operands[1], op.operands[2]);
-    return wni_note(wni_map_new(ctx, op), rule, inputs, &op, sizeof op);
+    return wni_tape_record(wni_map_new(ctx, op), rule, inputs, &op, sizeof op);
 }
 
 static wn_tensor *with_scalar(const char *call, wni_formula formula, const wn_tensor *a, float b)
@@ -266,7 +266,7 @@ wn_status wn_assign(wn_tensor *to, const wn_tensor *from)
     if (!ctx || !wni_expect_dtype(from, to->dtype, "the source, like the target,"))
         return wni_refusal(to ? to : from);
     wni_begin(ctx);
-    wni_copy_into(to, to->block == from->block ? wn_copy(from) : from); /* the two may overlap */
+    wni_copy_into(to, to->buffer == from->buffer ? wn_copy(from) : from); /* the two may overlap */
     wni_end(ctx, NULL);
     return ctx->status;
 }

@@ -26,7 +26,7 @@ WNI_FORMULA float wni_brightness(uint8_t pixel)
     return (float)pixel * 0x1.01p-8f + (float)pixel * 0x1.010102p-24f;
 }
 
-#define WNI_ACTIVATION_FORMULAS(constant, name, needs_x, value, slope)                             \
+#define WNI_ACTIVATION_FORMULAS(constant, name, needs_x, value, derivative)                        \
     X(OF_##constant, float, float, 1, false, wni_activation_value(constant, a))                    \
     X(BACK_##constant, float, float, 3, false, wni_through(constant, a, b, c))
 

@@ -1,4 +1,4 @@
-/* Elementwise formulas on the GPU. Memory sets the pace, so a thread takes groups of four
+/* Elementwise formulas on the GPU. Memory sets the speed, so a thread takes groups of four
  * neighbouring elements, which move in one 16-byte access, and asks for all its groups before it
  * computes any. A broadcast operand is small and stays in the cache; it is read one element at a
  * time, with one division for each run of the innermost axis. */
@@ -67,7 +67,7 @@ __device__ void store(T *to, Four<T> four, int64_t left)
 template <class In, class Out, int Operands, Out Formula(In, In, In, int64_t, int), bool Strided>
 __global__ void __launch_bounds__(THREADS) map_kernel(const __grid_constant__ wni_map_arguments map)
 {
-    take_turn();
+    pdl_wait_and_trigger();
     int64_t start = 4 * (int64_t{blockIdx.x} * THREADS * GROUPS + threadIdx.x);
     Four<In> in[GROUPS][WNI_MAP_OPERANDS] = {};
 #pragma unroll
@@ -103,5 +103,5 @@ WNI_LAUNCHER(wni_map_cuda)
         WNI_FORMULAS
 #undef X
     }
-    launch_early(kernel, blocks_for(map.count, 4 * THREADS * GROUPS), THREADS, 0, map, machine);
+    launch_dependent(kernel, blocks_for(map.count, 4 * THREADS * GROUPS), THREADS, 0, map, machine);
 }

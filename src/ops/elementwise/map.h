@@ -1,5 +1,5 @@
 /* One launch that applies a formula to each element, as the rest of the library uses it. Nothing
- * here is noted on the tape, and all of it does nothing while an error stands. */
+ * here is recorded on the tape, and all of it does nothing while an error stands. */
 #ifndef WNI_MAP_H
 #define WNI_MAP_H
 

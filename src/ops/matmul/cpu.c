@@ -3,7 +3,7 @@
  * Each thread owns a block of c, so threads never wait for each other, and their number does not
  * change the result. For each DEPTH of k it packs its part of b into panels, which stay in the L2
  * cache, and passes a by them, ROWS rows at a time. */
-#include "ops/matmul/product.h"
+#include "ops/matmul/gemm.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>
@@ -87,7 +87,7 @@ wni_cpu_level wni_cpu_best_level(void)
     return WNI_CPU_PLAIN;
 }
 
-WNI_VECTORIZED static void activate(const wni_product *p, range rows, range columns)
+WNI_VECTORIZED static void activate(const wni_gemm *p, range rows, range columns)
 {
     for (int64_t i = rows.first; i < rows.first + rows.count; i++) {
         float *c = p->out.c + i * p->n + columns.first;
@@ -96,7 +96,7 @@ WNI_VECTORIZED static void activate(const wni_product *p, range rows, range colu
         const float *y = p->out.gate ? p->out.gate + (c - p->out.c) : NULL;
         switch (p->out.activation) {
 #define EACH_COLUMN _Pragma("omp simd") for (int64_t j = 0; j < columns.count; j++)
-#define X(constant, name, needs_x, value, slope)                                                   \
+#define X(constant, name, needs_x, value, derivative)                                              \
     case constant:                                                                                 \
         if (y)                                                                                     \
             EACH_COLUMN c[j] = wni_through(constant, c[j], 0, y[j]);                               \
@@ -128,8 +128,8 @@ static void multiply_edge(const instruction_set *set, tile t)
 }
 
 /* A strip of a times the panels. Rows that lie along k are read where they are. */
-static void multiply_strip(const wni_product *p, const instruction_set *set, range rows,
-                           range columns, range depth, const float *panels)
+static void multiply_strip(const wni_gemm *p, const instruction_set *set, range rows, range columns,
+                           range depth, const float *panels)
 {
     static const float zeros[NARROW];
     _Alignas(64) float strip[DEPTH * STRIP];
@@ -164,7 +164,7 @@ static void multiply_strip(const wni_product *p, const instruction_set *set, ran
         activate(p, rows, columns);
 }
 
-static void multiply_block(const wni_product *p, const instruction_set *set, range rows,
+static void multiply_block(const wni_gemm *p, const instruction_set *set, range rows,
                            range all_columns, float *scratch)
 {
     _Alignas(64) float own[DEPTH * NARROW];
@@ -190,7 +190,7 @@ typedef struct {
 } grid;
 
 /* The grid with the cheapest block, counting its multiplications and what it reads and packs. */
-static grid grid_of(const wni_product *p, int threads)
+static grid grid_of(const wni_gemm *p, int threads)
 {
     double work = (double)wni_max(p->m, ROWS) * (double)wni_max(p->n, 16) * (double)p->k;
     int64_t workers = (int64_t)fmin(threads, 1 + work / GRAIN), cheapest = INT64_MAX;
@@ -208,7 +208,7 @@ static grid grid_of(const wni_product *p, int threads)
     return best;
 }
 
-size_t wni_panel_bytes(const wni_products *products, int threads)
+size_t wni_panel_bytes(const wni_gemms *products, int threads)
 {
     for (int i = 0; i < products->count; i++) {
         grid blocks = grid_of(&products->items[i], threads);
@@ -218,7 +218,7 @@ size_t wni_panel_bytes(const wni_products *products, int threads)
     return 0;
 }
 
-void wni_products_cpu(const wni_products *products, int threads, wni_cpu_level level)
+void wni_gemms_cpu(const wni_gemms *products, int threads, wni_cpu_level level)
 {
     grid grids[WNI_MAX_PRODUCTS];
     bool shared = false;
@@ -230,7 +230,7 @@ void wni_products_cpu(const wni_products *products, int threads, wni_cpu_level l
 #pragma omp parallel for num_threads(threads) schedule(static) if (shared)
     for (int64_t thread = 0; thread < threads; thread++)
         for (int i = 0; i < products->count; i++) {
-            const wni_product *p = &products->items[i];
+            const wni_gemm *p = &products->items[i];
             grid g = grids[i];
             if (thread < g.count)
                 multiply_block(p, &sets[level],

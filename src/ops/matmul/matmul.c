@@ -1,25 +1,25 @@
 /* The matrix product as an op: its checks and its gradient rule. */
 #include "ops/elementwise/map.h"
-#include "ops/matmul/multiply.h"
+#include "ops/matmul/dispatch.h"
 #include "tensor/tape.h"
 
 /* The inputs of a product's node. The last three are only there for the rule. */
 enum { A, B, BIAS, BEFORE, A_PIECES, B_PIECES };
 
 /* A product that makes an input's gradient, or adds to the one that it has collected. */
-static wni_product gradient_of(const wni_node *node, int input, wn_tensor **grads)
+static wni_gemm gradient_of(const wni_node *node, int input, wn_tensor **grads)
 {
     const wn_tensor *t = node->inputs[input];
     /* Two products of one launch must not add to the same place. */
     bool twice = input == B && t->node == node->inputs[A]->node;
-    wn_tensor *collector = twice ? NULL : wni_collector(node, input);
-    if (!collector)
+    wn_tensor *leaf_grad = twice ? NULL : wni_leaf_grad(node, input);
+    if (!leaf_grad)
         grads[input] = wni_empty(node->ctx, t->shape, WN_FLOAT32);
-    return (wni_product){.m = input == BIAS ? 1 : t->shape.dims[0],
-                         .n = t->shape.dims[t->shape.rank - 1],
-                         .out = {.c = wni_write(collector ? collector : grads[input]),
-                                 .accumulate = collector && !t->node->overwritten},
-                         .bf16 = input != BIAS && node->ctx->options.precision == WN_BF16};
+    return (wni_gemm){.m = input == BIAS ? 1 : t->shape.dims[0],
+                      .n = t->shape.dims[t->shape.rank - 1],
+                      .out = {.c = wni_write(leaf_grad ? leaf_grad : grads[input]),
+                              .accumulate = leaf_grad && wni_grad_accumulates(t)},
+                      .bf16 = input != BIAS && node->ctx->options.precision == WN_BF16};
 }
 
 /* The pieces of an operand, which the gradient of the other one needs. */
@@ -67,11 +67,11 @@ static void matmul_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads
     if (!z)
         return;
 
-    wni_products products = {0};
+    wni_gemms products = {0};
     for (int input = B; input >= A; input--) { /* the gradient that is read next is written last */
         if (!wni_wants(node, input))
             continue;
-        wni_product p = gradient_of(node, input, grads);
+        wni_gemm p = gradient_of(node, input, grads);
         wni_lines own = wni_lines_of(z, input == A, z_pieces);
         wni_lines other = wni_lines_of(node->inputs[!input], transposed[!input] == (input == B),
                                        z_pieces ? pieces[!input] : NULL);
@@ -85,7 +85,7 @@ static void matmul_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads
     }
     if (wni_wants(node, BIAS)) {
         const wn_tensor *rows = z_pieces ? extras.sums : z;
-        wni_product p = gradient_of(node, BIAS, grads);
+        wni_gemm p = gradient_of(node, BIAS, grads);
         p.k = rows->shape.dims[0];
         p.b = wni_lines_of(rows, false, NULL);
         products.items[products.count++] = p;
@@ -131,24 +131,24 @@ static wn_tensor *matmul(const char *call, const wn_tensor *a, const wn_tensor *
         before = wni_empty(ctx, WN_SHAPE(m, n), WN_FLOAT32);
     wn_tensor *a_pieces = wni_splits(ctx, m, n, k) ? wni_split(a, NULL) : NULL;
     wn_tensor *b_pieces = a_pieces ? wni_split(b, NULL) : NULL;
-    wni_product product = {.m = m,
-                           .n = n,
-                           .k = k,
-                           .a = wni_lines_of(a, !options.transpose_a, b_pieces ? a_pieces : NULL),
-                           .b = wni_lines_of(b, options.transpose_b, b_pieces),
-                           .out = {.c = wni_write(c),
-                                   .bias = wni_read(options.bias),
-                                   .before = wni_write(before),
-                                   .activation = options.activation},
-                           .bf16 = ctx->options.precision == WN_BF16};
-    wni_multiply(ctx, &(wni_products){.count = 1, .items = {product}});
+    wni_gemm product = {.m = m,
+                        .n = n,
+                        .k = k,
+                        .a = wni_lines_of(a, !options.transpose_a, b_pieces ? a_pieces : NULL),
+                        .b = wni_lines_of(b, options.transpose_b, b_pieces),
+                        .out = {.c = wni_write(c),
+                                .bias = wni_read(options.bias),
+                                .before = wni_write(before),
+                                .activation = options.activation},
+                        .bf16 = ctx->options.precision == WN_BF16};
+    wni_multiply(ctx, &(wni_gemms){.count = 1, .items = {product}});
 
     /* The tape keeps the pieces that the rule will want, unless memory is getting short. */
     bool roomy = (size_t)ctx->stats.bytes < ctx->device->capacity / 4;
-    wni_note(c, matmul_rule,
-             WNI_LIST(a, b, options.bias, before, roomy && wni_is_taped(b) ? a_pieces : NULL,
-                      roomy && wni_is_taped(a) ? b_pieces : NULL),
-             &options, sizeof options);
+    wni_tape_record(c, matmul_rule,
+                    WNI_LIST(a, b, options.bias, before, roomy && wni_is_taped(b) ? a_pieces : NULL,
+                             roomy && wni_is_taped(a) ? b_pieces : NULL),
+                    &options, sizeof options);
     return wni_end(ctx, c);
 }
 

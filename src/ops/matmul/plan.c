@@ -1,7 +1,7 @@
 /* How a product runs on a GPU. Each choice is the cheapest by a model whose nanoseconds were fitted
  * on an H100, and never by timing: the order of the additions, and so the bits, depend on nothing
  * but shape and device. */
-#include "ops/matmul/product.h"
+#include "ops/matmul/gemm.h"
 
 bool wni_worth_splitting(int64_t m, int64_t n, int64_t k, bool bf16)
 {
@@ -17,7 +17,7 @@ typedef struct {
 } tile_kind;
 
 /* `places` is how many tiles are worked on at once. A second block beside each hides some waits. */
-static double cost_of(const wni_product *p, tile_kind tile, int64_t steps, int64_t slices,
+static double cost_of(const wni_gemm *p, tile_kind tile, int64_t steps, int64_t slices,
                       int64_t places)
 {
     int64_t blocks = wni_ceil_div(p->m, tile.m) * wni_ceil_div(p->n, tile.n) * slices;
@@ -28,7 +28,7 @@ static double cost_of(const wni_product *p, tile_kind tile, int64_t steps, int64
 }
 
 /* Slices never make more than two tiles a place, which bounds the memory for their sums. */
-static void consider(wni_product *p, int index, tile_kind tile, int64_t places, bool may_slice,
+static void consider(wni_gemm *p, int index, tile_kind tile, int64_t places, bool may_slice,
                      double *best)
 {
     int64_t all_steps = wni_max(1, wni_ceil_div(p->k, tile.k));
@@ -46,7 +46,7 @@ static void consider(wni_product *p, int index, tile_kind tile, int64_t places, 
     }
 }
 
-void wni_plan(wni_product *p, int multiprocessors, bool may_slice)
+void wni_plan(wni_gemm *p, int multiprocessors, bool may_slice)
 {
 #define X(m, n, k) {m, n, k, 220 + 0.0049 * (m) * (n) * (k), 540 + 0.08 * (m) * (n)},
     static const tile_kind tiles[] = {WNI_TILES(X)};

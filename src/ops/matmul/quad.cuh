@@ -3,7 +3,7 @@
 #ifndef WNI_QUAD_CUH
 #define WNI_QUAD_CUH
 
-#include "ops/matmul/product.h"
+#include "ops/matmul/gemm.h"
 #include "runtime/kernel.cuh"
 
 __device__ inline bool is_aligned(int64_t width, const void *a, const void *b = nullptr,
@@ -80,8 +80,7 @@ struct tile_writer {
     bool gated, aligned;
     bool plain; /* the common case, for which a kernel has a short copy of its epilogue */
 
-    __device__ tile_writer(const wni_product &p, const wni_epilogue &out, int64_t row,
-                           int64_t column)
+    __device__ tile_writer(const wni_gemm &p, const wni_epilogue &out, int64_t row, int64_t column)
         : c(out.c + row * p.n + column),
           before(out.before ? out.before + row * p.n + column : nullptr),
           added(out.gate         ? out.gate + row * p.n + column
@@ -116,7 +115,7 @@ struct tile_writer {
 };
 
 /* A slice of k leaves plain sums, and wni_join_slices_cuda applies the epilogue. */
-__device__ inline wni_epilogue epilogue_of(const wni_product &p, int slice)
+__device__ inline wni_epilogue epilogue_of(const wni_gemm &p, int slice)
 {
     if (p.slices == 1)
         return p.out;

@@ -63,12 +63,12 @@ struct tile {
     static constexpr int ACROSS = N / COLUMNS / 8, PARTS = M / ROWS / 8 * ACROSS;
     static constexpr int TEAMS = THREADS / WARP / PARTS, SHARE = K / TEAMS;
 
-    const wni_product &p;
+    const wni_gemm &p;
     int slice, team, x, y, top, left; /* the last two are the part's first groups */
     int64_t row, column;
     float sums[ROWS][2 * COLUMNS] = {};
 
-    __device__ tile(const wni_product &product, unsigned block) : p(product)
+    __device__ tile(const wni_gemm &product, unsigned block) : p(product)
     {
         unsigned tiles_across = uint64_t(p.n + N - 1) / N, tiles_down = uint64_t(p.m + M - 1) / M;
         slice = block / tiles_across / tiles_down;
@@ -139,7 +139,7 @@ struct tile {
         int64_t first = slice * p.slice_length, to_copy = wni_min(p.slice_length, p.k - first);
         A a(p.a, p.m, row, first);
         B b(p.b, p.n, column, first);
-        take_turn();
+        pdl_wait_and_trigger();
 
         /* The step to fill is just behind the one to multiply. */
         int to_fill = 0;
@@ -235,7 +235,7 @@ struct tile {
 
 /* The products of a launch take its blocks one after the other. */
 struct group {
-    wni_product items[WNI_MAX_PRODUCTS];
+    wni_gemm items[WNI_MAX_PRODUCTS];
     unsigned starts[WNI_MAX_PRODUCTS];
     bool hopper;
 
@@ -249,9 +249,9 @@ template <class Count>
 static void launch_group(void (*kernel)(group), size_t shared_bytes, const void *arguments,
                          const wni_machine *machine, Count blocks_of)
 {
-    const wni_products &products = *static_cast<const wni_products *>(arguments);
+    const wni_gemms &products = *static_cast<const wni_gemms *>(arguments);
     group all = {};
-    all.hopper = machine->hopper;
+    all.hopper = machine->has.wgmma;
     unsigned blocks = 0;
     for (int i = 0; i < WNI_MAX_PRODUCTS; i++) {
         all.items[i] = products.items[i];
@@ -260,16 +260,16 @@ static void launch_group(void (*kernel)(group), size_t shared_bytes, const void 
     }
     /* Blocks that start early crowd onto the multiprocessors that fall free first. If there is one
      * for each, asking for over half of its shared memory keeps them apart. */
-    if (shared_bytes && machine->hopper && blocks <= unsigned(machine->multiprocessors))
+    if (shared_bytes && machine->has.wgmma && blocks <= unsigned(machine->multiprocessors))
         shared_bytes = 120 * 1024;
-    launch_early(kernel, blocks, THREADS, shared_bytes, all, machine);
+    launch_dependent(kernel, blocks, THREADS, shared_bytes, all, machine);
 }
 
 template <bool TENSOR_CORES>
 static __device__ __forceinline__ bool run_tile(const group &all)
 {
     extern __shared__ float4 shared[];
-    const wni_product &p = all.items[all.own()];
+    const wni_gemm &p = all.items[all.own()];
     unsigned block = blockIdx.x - all.starts[all.own()];
     switch (p.tile) {
 #define X(m, n, k)                                                                                 \
@@ -292,11 +292,12 @@ static __global__ void __launch_bounds__(THREADS, 2) tiled(const __grid_constant
 WNI_LAUNCHER(wni_tiled_cuda)
 {
     /* The limit is shared by all contexts on a GPU, so it is the same for a portable one. */
-    int bytes = sizeof(float) * (machine->hopper ? HOPPER_RING_FLOATS : RING_FLOATS), device, most;
+    int bytes = sizeof(float) * (machine->has.wgmma ? HOPPER_RING_FLOATS : RING_FLOATS), device,
+        most;
     cudaGetDevice(&device);
     cudaDeviceGetAttribute(&most, cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
     cudaFuncSetAttribute(tiled, cudaFuncAttributeMaxDynamicSharedMemorySize, most);
-    launch_group(tiled, bytes, arguments, machine, [](const wni_product &p) {
+    launch_group(tiled, bytes, arguments, machine, [](const wni_gemm &p) {
 #define X(m, n, k) {m, n},
         const int2 tiles[] = {WNI_TILES(X)}, size = tiles[p.tile];
 #undef X
@@ -307,11 +308,11 @@ WNI_LAUNCHER(wni_tiled_cuda)
 /* One thread a quad of c: it adds the slices in order, and applies the epilogue. */
 static __global__ void join_slices(const __grid_constant__ group all)
 {
-    const wni_product &p = all.items[all.own()];
+    const wni_gemm &p = all.items[all.own()];
     unsigned quad = (blockIdx.x - all.starts[all.own()]) * THREADS + threadIdx.x;
     unsigned quads_across = wni_ceil_div(p.n, 4);
     int64_t row = quad / quads_across, column = quad % quads_across * 4;
-    take_turn();
+    pdl_wait_and_trigger();
     if (row >= p.m)
         return;
     const tile_writer writer(p, p.out, row, column);
@@ -331,7 +332,7 @@ static __global__ void join_slices(const __grid_constant__ group all)
 
 WNI_LAUNCHER(wni_join_slices_cuda)
 {
-    launch_group(join_slices, 0, arguments, machine, [](const wni_product &p) {
+    launch_group(join_slices, 0, arguments, machine, [](const wni_gemm &p) {
         return p.slices > 1 ? wni_ceil_div(p.m * wni_ceil_div(p.n, 4), THREADS) : 0;
     });
 }

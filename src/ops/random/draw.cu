@@ -1,4 +1,4 @@
-/* Random tensors on the GPU. A thread turns one Philox block into four elements and stores them at
+/* Random tensors on the GPU. A thread turns one Philox draw into four elements and stores them at
  * once. The grid is kept small, because each of its blocks takes a ticket from one counter. */
 #include "ops/random/draw.h"
 #include "runtime/kernel.cuh"
@@ -7,7 +7,7 @@ constexpr int THREADS = 256;
 
 static __global__ void draw(wni_draw_arguments a, wni_state *state)
 {
-    uint64_t seed = state->seed, first = wni_claim(state, a.blocks);
+    uint64_t seed = state->seed, first = wni_claim(state, a.draws);
     for (int64_t i = grid_thread(); 4 * i < a.count; i += grid_threads()) {
         wni_drawn drawn = wni_draw(&a, seed, first, i);
         int32_t *to = static_cast<int32_t *>(a.result) + 4 * i;

@@ -1,4 +1,4 @@
-/* The distributions. Elements 4i to 4i + 3 of a tensor come from block i of its claim. */
+/* The distributions. Elements 4i to 4i + 3 of a tensor come from draw i of its claim. */
 #ifndef WNI_DRAW_H
 #define WNI_DRAW_H
 
@@ -12,8 +12,8 @@ typedef struct {
     wni_distribution distribution;
     void *result;
     int64_t count;
-    uint64_t blocks; /* to claim */
-    float a, b;      /* low and high, or mean and deviation */
+    uint64_t draws; /* to claim */
+    float a, b;     /* low and high, or mean and deviation */
     int32_t low, high;
 } wni_draw_arguments;
 
@@ -59,7 +59,7 @@ WNI_FORMULA wni_drawn wni_draw(const wni_draw_arguments *a, uint64_t seed, uint6
     case WNI_INTEGERS: {
         /* A fraction of 64 bits, so that no value of even the widest range is noticeably likelier.
          */
-        wni_bits more = wni_philox(seed, 0, first + a->blocks / 2 + (uint64_t)i);
+        wni_bits more = wni_philox(seed, 0, first + a->draws / 2 + (uint64_t)i);
         uint64_t range = (uint64_t)((int64_t)a->high - a->low);
         for (int j = 0; j < 4; j++)
             drawn.ints[j] =

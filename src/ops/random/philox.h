@@ -1,5 +1,5 @@
-/* Random bits with no state: Philox4x32-10 turns a seed and a position into four words. Kernels use
- * cuRAND's; the CPU computes the same function. */
+/* Random bits with no state: Philox4x32-10 turns a seed and a position into a draw of four 32-bit
+ * words. Kernels use cuRAND's; the CPU computes the same function. */
 #ifndef WNI_PHILOX_H
 #define WNI_PHILOX_H
 
@@ -13,7 +13,7 @@ typedef struct {
     uint32_t word[4];
 } wni_bits;
 
-/* Block `counter` of a subsequence. The context's own stream is subsequence 0. */
+/* Draw number `counter` of a subsequence. The context's own stream is subsequence 0. */
 WNI_FORMULA wni_bits wni_philox(uint64_t seed, uint64_t subsequence, uint64_t counter)
 {
     uint32_t a = (uint32_t)counter, b = (uint32_t)(counter >> 32);

@@ -10,7 +10,7 @@ enum { ELEMENTS_FOR_THREADS = 8192 };
 static void draw_cpu(const void *arguments, const wni_machine *machine)
 {
     const wni_draw_arguments *a = arguments;
-    uint64_t seed = machine->state->seed, first = wni_claim(machine->state, a->blocks);
+    uint64_t seed = machine->state->seed, first = wni_claim(machine->state, a->draws);
 
 #pragma omp parallel for num_threads(machine->threads) if (a->count >= ELEMENTS_FOR_THREADS)
     for (int64_t i = 0; i < wni_ceil_div(a->count, 4); i++) {
@@ -32,7 +32,7 @@ static wn_tensor *draw(wn_context *ctx, wn_shape shape, wni_draw_arguments a)
     uint64_t groups = (uint64_t)wni_ceil_div(t->count, 4);
     a.result = wni_write(t);
     a.count = t->count;
-    a.blocks = floats ? groups : a.distribution == WNI_INTEGERS ? 2 * groups : 1;
+    a.draws = floats ? groups : a.distribution == WNI_INTEGERS ? 2 * groups : 1;
     if (t->count)
         wni_launch(ctx, &draw_kernel, &a);
     return ctx->status ? NULL : t;

@@ -64,7 +64,7 @@ wn_tensor *wn_gather_rows(const wn_tensor *x, const wn_tensor *rows)
                                         .limit = x->shape.dims[0]};
         wni_launch(ctx, &wni_rows_kernel, &arguments);
     }
-    return wni_note(y, gather_rule, WNI_LIST(x, rows), NULL, 0);
+    return wni_tape_record(y, gather_rule, WNI_LIST(x, rows), NULL, 0);
 }
 
 static void scatter_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
@@ -82,7 +82,7 @@ wn_tensor *wn_scatter_rows(const wn_tensor *x, const wn_tensor *rows, int64_t co
                  wni_show(&x->shape).text);
     wn_tensor *y = wni_empty(ctx, with_rows(x, count), WN_FLOAT32);
     launch(&wni_put_kernel, y, x, rows, 0, (wni_indexed_arguments){.sums = true});
-    return wni_note(y, scatter_rule, WNI_LIST(x, rows), NULL, 0);
+    return wni_tape_record(y, scatter_rule, WNI_LIST(x, rows), NULL, 0);
 }
 
 wn_status wn_assign_rows(wn_tensor *to, const wn_tensor *rows, const wn_tensor *from)
@@ -96,8 +96,8 @@ wn_status wn_assign_rows(wn_tensor *to, const wn_tensor *rows, const wn_tensor *
         return wni_fail(ctx, WN_ERROR_SHAPE, "the source must have shape %s, not %s",
                         wni_show(&wanted).text, wni_show(&from->shape).text);
     wni_begin(ctx);
-    from = from->block == to->block ? wn_copy(from) : from; /* they may overlap */
-    rows = rows->block == to->block ? wn_copy(rows) : rows;
+    from = from->buffer == to->buffer ? wn_copy(from) : from; /* they may overlap */
+    rows = rows->buffer == to->buffer ? wn_copy(rows) : rows;
     if (from && rows)
         launch(&wni_put_kernel, to, from, rows, 0, (wni_indexed_arguments){0});
     wni_end(ctx, NULL);
@@ -126,5 +126,5 @@ wn_tensor *wn_take_along(const wn_tensor *x, const wn_tensor *indices, int axis)
                  wni_show(&indices->shape).text, wni_show(&x->shape).text, axis);
     wn_tensor *y = wni_empty(ctx, shape, x->dtype);
     launch(&wni_take_kernel, y, x, indices, axis, (wni_indexed_arguments){.per_element = true});
-    return wni_note(y, take_rule, WNI_LIST(x, indices), &axis, sizeof axis);
+    return wni_tape_record(y, take_rule, WNI_LIST(x, indices), &axis, sizeof axis);
 }

@@ -13,7 +13,7 @@ constexpr int THREADS = 256;
 template <class Unit>
 __global__ void copy_rows(wni_rows_arguments a, wni_divisor units, wni_state *state)
 {
-    take_turn();
+    pdl_wait_and_trigger();
     for (int64_t i = grid_thread(); i < a.rows * units.value; i += grid_threads()) {
         auto [row, unit] = wni_divide(i, units);
         int64_t source = a.indices ? wni_checked_index(a.indices, row, a.limit, state) : row;
@@ -163,8 +163,8 @@ WNI_LAUNCHER(wni_rows_cuda)
     auto kernel = unit == 16  ? copy_rows<uint4>
                   : unit == 4 ? copy_rows<uint32_t>
                               : copy_rows<uint8_t>;
-    launch_early(kernel, blocks_for(a.rows * a.width / unit, THREADS), THREADS, 0, a, machine,
-                 wni_divisor_of(a.width / unit), machine->state);
+    launch_dependent(kernel, blocks_for(a.rows * a.width / unit, THREADS), THREADS, 0, a, machine,
+                     wni_divisor_of(a.width / unit), machine->state);
 }
 
 WNI_LAUNCHER(wni_take_cuda)

@@ -1,4 +1,4 @@
-/* Sums, means, variances and peaks along an axis: the CPU code, the ops and their gradients. */
+/* Sums, means, variances and extrema along an axis: the CPU code, the ops and their gradients. */
 #include <inttypes.h>
 
 #include "ops/reduce/axis.h"
@@ -51,18 +51,18 @@ static void sum_panel(const wni_reduce_args *a, const float *x, int64_t at, int6
         a->values[at + c] = (float)(sums[c] / a->divisor);
 }
 
-static void peak_panel(const wni_reduce_args *a, const float *x, int64_t at, int64_t width)
+static void extremum_panel(const wni_reduce_args *a, const float *x, int64_t at, int64_t width)
 {
-    wni_partial peaks[PANEL];
+    wni_partial extrema[PANEL];
     for (int64_t c = 0; c < width; c++)
-        peaks[c] = wni_fold_nothing(WNI_FOLD_PEAK);
+        extrema[c] = wni_fold_nothing(WNI_FOLD_MAX);
     for (int64_t i = 0; i < a->length; i++, x += a->inner)
         for (int64_t c = 0; c < width; c++)
-            if (!(a->sign * x[c] < peaks[c].value)) /* most elements are out at a glance */
-                peaks[c] = wni_fold_merge(WNI_FOLD_PEAK, peaks[c],
-                                          wni_fold_lift(WNI_FOLD_PEAK, x[c], i, a->sign));
+            if (!(a->sign * x[c] < extrema[c].value)) /* most elements are out at a glance */
+                extrema[c] = wni_fold_merge(WNI_FOLD_MAX, extrema[c],
+                                            wni_fold_lift(WNI_FOLD_MAX, x[c], i, a->sign));
     for (int64_t c = 0; c < width; c++)
-        wni_fold_store(WNI_FOLD_PEAK, a, at + c, peaks[c]);
+        wni_fold_store(WNI_FOLD_MAX, a, at + c, extrema[c]);
 }
 
 static void reduce_cpu(const void *arguments, const wni_machine *machine)
@@ -74,7 +74,7 @@ static void reduce_cpu(const void *arguments, const wni_machine *machine)
 #pragma omp parallel for num_threads(machine->threads) if (parallel)
     for (int64_t task = 0; task < tasks; task++) {
         int64_t o = task / panels, column = task % panels * PANEL;
-        (a->fold == WNI_FOLD_PEAK ? peak_panel : sum_panel)(
+        (a->fold == WNI_FOLD_MAX ? extremum_panel : sum_panel)(
             a, a->x + o * a->length * a->inner + column, o * a->inner + column,
             wni_min(PANEL, a->inner - column));
     }
@@ -103,7 +103,7 @@ static wn_tensor *reduce(const wn_tensor *x, const reduction *r, const wn_tensor
                          wn_dtype dtype)
 {
     wn_context *ctx = x->object.ctx;
-    if (r->fold == WNI_FOLD_PEAK && r->span.length == 0)
+    if (r->fold == WNI_FOLD_MAX && r->span.length == 0)
         wni_fail(ctx, WN_ERROR_SHAPE, "shape %s has no element to pick along that axis",
                  wni_show(&x->shape).text);
     if (dtype == WN_INT32 && r->span.length > INT32_MAX)
@@ -138,7 +138,7 @@ static wn_tensor *sum(const char *call, const wn_tensor *x, int axis, bool mean)
     if (!open_reduction(call, x, axis, WNI_FOLD_SUM, &r))
         return NULL;
     r.divisor = mean ? (double)r.span.length : 1;
-    return wni_note(reduce(x, &r, NULL, WN_FLOAT32), sum_rule, WNI_LIST(x), &r, sizeof r);
+    return wni_tape_record(reduce(x, &r, NULL, WN_FLOAT32), sum_rule, WNI_LIST(x), &r, sizeof r);
 }
 
 wn_tensor *wn_sum(const wn_tensor *x, int axis)
@@ -176,10 +176,10 @@ wn_tensor *wn_variance(const wn_tensor *x, int axis, int correction)
     r.fold = WNI_FOLD_SQUARES;
     r.divisor = (double)wni_max(0, r.span.length - correction);
     wn_tensor *y = reduce(x, &r, mean, WN_FLOAT32);
-    return wni_end(ctx, wni_note(y, variance_rule, WNI_LIST(x, mean), &r, sizeof r));
+    return wni_end(ctx, wni_tape_record(y, variance_rule, WNI_LIST(x, mean), &r, sizeof r));
 }
 
-static void peak_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
+static void extremum_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
 {
     const reduction *r = (const reduction *)node->settings;
     const wn_tensor *x = node->inputs[0];
@@ -191,26 +191,27 @@ static void peak_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
     grads[0] = wn_reshape(routed, x->shape);
 }
 
-static wn_tensor *peak(const char *call, const wn_tensor *x, int axis, float sign, wn_dtype dtype)
+static wn_tensor *extremum(const char *call, const wn_tensor *x, int axis, float sign,
+                           wn_dtype dtype)
 {
     reduction r;
-    if (!open_reduction(call, x, axis, WNI_FOLD_PEAK, &r))
+    if (!open_reduction(call, x, axis, WNI_FOLD_MAX, &r))
         return NULL;
     r.sign = sign;
-    return wni_note(reduce(x, &r, NULL, dtype), peak_rule, WNI_LIST(x), &r, sizeof r);
+    return wni_tape_record(reduce(x, &r, NULL, dtype), extremum_rule, WNI_LIST(x), &r, sizeof r);
 }
 
 wn_tensor *wn_max(const wn_tensor *x, int axis)
 {
-    return peak(__func__, x, axis, 1, WN_FLOAT32);
+    return extremum(__func__, x, axis, 1, WN_FLOAT32);
 }
 
 wn_tensor *wn_min(const wn_tensor *x, int axis)
 {
-    return peak(__func__, x, axis, -1, WN_FLOAT32);
+    return extremum(__func__, x, axis, -1, WN_FLOAT32);
 }
 
 wn_tensor *wn_argmax(const wn_tensor *x, int axis)
 {
-    return peak(__func__, x, axis, 1, WN_INT32);
+    return extremum(__func__, x, axis, 1, WN_INT32);
 }

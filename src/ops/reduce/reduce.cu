@@ -40,7 +40,7 @@ __device__ void merge_team(wni_partial (&mine)[Count], int low, int high)
     for (int step = 1 << low; step < min(WARP, 1 << high); step *= 2)
         for (wni_partial &p : mine) {
             wni_partial other = {__shfl_xor_sync(ALL_LANES, p.value, step), {0}};
-            if (Fold == WNI_FOLD_PEAK || Fold == WNI_FOLD_SOFTMAX)
+            if (Fold == WNI_FOLD_MAX || Fold == WNI_FOLD_SOFTMAX)
                 other.index = __shfl_xor_sync(ALL_LANES, p.index, step);
             p = wni_fold_merge(Fold, p, other);
         }
@@ -132,7 +132,7 @@ __global__ void __launch_bounds__(THREADS, 4) reduce(const __grid_constant__ Lay
     wni_partial mine[RESULTS];
     for (wni_partial &p : mine)
         p = wni_fold_nothing(Fold);
-    take_turn();
+    pdl_wait_and_trigger();
     if (column < a.columns)
         fold_column<Fold, How>(a, column, lane, mine);
     merge_team<Fold>(mine, low, high);
@@ -189,7 +189,7 @@ void launch(const wni_reduce_args &a, const wni_machine *machine)
     splits = wni_ceil_div(wni_max(rounds, 1),
                           wni_ceil_div(wni_max(rounds, 1), splits)); /* equal shares */
     dim3 grid(static_cast<unsigned>(tiles), static_cast<unsigned>(splits));
-    launch_early(reduce<Fold, How>, grid, THREADS, 0, layout, machine);
+    launch_dependent(reduce<Fold, How>, grid, THREADS, 0, layout, machine);
 }
 
 template <wni_fold Fold>
@@ -209,7 +209,7 @@ template <wni_fold Fold>
 void launch(const wni_reduce_args &a, const wni_machine *machine)
 {
     /* In shared memory, rows of a multiple of eight would all start in a few banks. */
-    bool short_rows = a.length % 4 ? a.length < (Fold == WNI_FOLD_PEAK ? 128 : 256) : a.length == 4;
+    bool short_rows = a.length % 4 ? a.length < (Fold == WNI_FOLD_MAX ? 128 : 256) : a.length == 4;
     if constexpr (Fold != WNI_FOLD_SOFTMAX) /* which has its own kernels for short rows */
         if (a.inner == 1 && short_rows)
             return launch_short_rows(reduce_short_rows<Fold>, a, machine);
@@ -229,7 +229,7 @@ WNI_LAUNCHER(wni_reduce_cuda)
     switch (a.fold) {
     case WNI_FOLD_SUM: return launch<WNI_FOLD_SUM>(a, machine);
     case WNI_FOLD_SQUARES: return launch<WNI_FOLD_SQUARES>(a, machine);
-    case WNI_FOLD_PEAK: return launch<WNI_FOLD_PEAK>(a, machine);
+    case WNI_FOLD_MAX: return launch<WNI_FOLD_MAX>(a, machine);
     case WNI_FOLD_SOFTMAX: return launch<WNI_FOLD_SOFTMAX>(a, machine);
     }
 }

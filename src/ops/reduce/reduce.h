@@ -10,14 +10,14 @@
 typedef enum {
     WNI_FOLD_SUM,
     WNI_FOLD_SQUARES, /* the sum of (x - centre)^2 */
-    WNI_FOLD_PEAK,    /* the largest sign * x, and where it is */
+    WNI_FOLD_MAX,     /* the largest sign * x, and where it is */
     WNI_FOLD_SOFTMAX  /* the largest x, and the sum of exp(x - largest) */
 } wni_fold;
 
 typedef struct {
     float value;
     union {
-        int32_t index; /* of a peak */
+        int32_t index; /* of an extremum */
         float weight;  /* of a softmax */
     };
 } wni_partial;
@@ -29,26 +29,26 @@ typedef struct {
     const float *x, *centres;
     float sign;
     double divisor;        /* of a sum */
-    float *values;         /* or NULL, for a peak of which only the index is wanted */
+    float *values;         /* or NULL, for an extremum of which only the index is wanted */
     int32_t *indices;      /* or NULL */
     wni_partial *partials; /* the results of a softmax */
 } wni_reduce_args;
 
 WNI_FORMULA wni_partial wni_fold_nothing(wni_fold fold)
 {
-    wni_partial none = {fold == WNI_FOLD_PEAK || fold == WNI_FOLD_SOFTMAX ? -INFINITY : 0, {0}};
-    if (fold == WNI_FOLD_PEAK)
+    wni_partial none = {fold == WNI_FOLD_MAX || fold == WNI_FOLD_SOFTMAX ? -INFINITY : 0, {0}};
+    if (fold == WNI_FOLD_MAX)
         none.index = INT32_MAX;
     return none;
 }
 
-/* `setting` is the centre of squares, or the sign of a peak. */
+/* `setting` is the centre of squares, or the sign of an extremum. */
 WNI_FORMULA wni_partial wni_fold_lift(wni_fold fold, float x, int64_t index, float setting)
 {
     wni_partial one = {x, {0}};
     if (fold == WNI_FOLD_SQUARES) {
         one.value = (x - setting) * (x - setting);
-    } else if (fold == WNI_FOLD_PEAK) {
+    } else if (fold == WNI_FOLD_MAX) {
         one.value = setting * x;
         one.index = (int32_t)(index & INT32_MAX);
     } else if (fold == WNI_FOLD_SOFTMAX) {
@@ -65,7 +65,7 @@ WNI_FORMULA float wni_weight_under(wni_partial p, float top)
 
 WNI_FORMULA wni_partial wni_fold_merge(wni_fold fold, wni_partial a, wni_partial b)
 {
-    if (fold == WNI_FOLD_PEAK) {
+    if (fold == WNI_FOLD_MAX) {
         bool tie = a.value == b.value || (isnan(a.value) && isnan(b.value));
         return (tie ? a.index < b.index : a.value > b.value || isnan(a.value)) ? a : b;
     }
@@ -83,7 +83,7 @@ WNI_FORMULA void wni_fold_store(wni_fold fold, const wni_reduce_args *a, int64_t
 {
     if (fold == WNI_FOLD_SOFTMAX)
         a->partials[at] = p;
-    else if (fold != WNI_FOLD_PEAK)
+    else if (fold != WNI_FOLD_MAX)
         a->values[at] = a->divisor == 1 ? p.value : (float)(p.value / a->divisor);
     else if (a->values)
         a->values[at] = a->sign * p.value;

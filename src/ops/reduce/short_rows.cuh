@@ -24,7 +24,7 @@ __device__ void for_short_rows(const float *x, float *y, int64_t rows, int lengt
     int own = static_cast<int>(wni_min(rows - first, most)), count = own * length;
     int packed = is_aligned(x) ? count / 4 : 0;
     x += first * length;
-    take_turn();
+    pdl_wait_and_trigger();
 
     float4 loaded[SHORT_LOADS];
 #pragma unroll
@@ -56,7 +56,7 @@ template <class Arguments>
 void launch_short_rows(void (*kernel)(Arguments), const Arguments &a, const wni_machine *machine)
 {
     int rows = short_rows_a_block(static_cast<int>(a.length));
-    launch_early(kernel, blocks_for(a.outer, rows), SHORT_THREADS, 0, a, machine);
+    launch_dependent(kernel, blocks_for(a.outer, rows), SHORT_THREADS, 0, a, machine);
 }
 
 #endif

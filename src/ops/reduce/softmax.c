@@ -52,7 +52,8 @@ static int64_t longest_in_one_pass(const wn_context *ctx, int64_t inner)
 {
     if (inner < 8)
         return inner == 1 ? WNI_SOFTMAX_ROW : 0;
-    return ctx->device->machine.hopper && inner % 8 == 0 ? WNI_SOFTMAX_CLUSTER : WNI_SOFTMAX_COLUMN;
+    return ctx->device->machine.has.clusters && inner % 8 == 0 ? WNI_SOFTMAX_CLUSTER
+                                                               : WNI_SOFTMAX_COLUMN;
 }
 
 static wn_tensor *softmax(const char *call, const wn_tensor *x, int axis, bool logarithm)
@@ -63,16 +64,16 @@ static wn_tensor *softmax(const char *call, const wn_tensor *x, int axis, bool l
         return NULL;
     wn_tensor *y = wni_empty(ctx, x->shape, WN_FLOAT32);
     if (y && y->count) {
-        wni_block *scratch = NULL;
+        wni_buffer *scratch = NULL;
         if (wni_on_gpu(ctx) && span.length > longest_in_one_pass(ctx, span.inner))
-            scratch = wni_block_new(ctx, (size_t)(span.outer * span.inner) * sizeof(wni_partial));
+            scratch = wni_buffer_new(ctx, (size_t)(span.outer * span.inner) * sizeof(wni_partial));
         wni_launch(ctx, &softmax_kernel,
                    &(wni_softmax_args){span.outer, span.length, span.inner, wni_read(x),
-                                       wni_write(y), logarithm, wni_block_write(scratch)});
-        wni_block_release(scratch);
+                                       wni_write(y), logarithm, wni_buffer_write(scratch)});
+        wni_buffer_release(scratch);
     }
-    return wni_note(y, logarithm ? log_softmax_rule : softmax_rule, WNI_LIST(x), &span,
-                    sizeof span);
+    return wni_tape_record(y, logarithm ? log_softmax_rule : softmax_rule, WNI_LIST(x), &span,
+                           sizeof span);
 }
 
 wn_tensor *wn_softmax(const wn_tensor *x, int axis)

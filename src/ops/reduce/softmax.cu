@@ -127,7 +127,7 @@ __global__ void __launch_bounds__(1 << MOST_BITS) softmax_rows(const Rows a)
     Share<Width, Loads> mine;
     mine.lanes = lanes;
     mine.left = row < a.outer ? static_cast<int>(a.length) / Width - lane : 0;
-    take_turn();
+    pdl_wait_and_trigger();
     mine.read(a.x + at, false);
     float total = team_total(mine.weigh(mine.top(), a.log), lanes);
     mine.write(a.y + at, finish(total, a.log), false);
@@ -138,8 +138,8 @@ void launch_rows(const wni_softmax_args &a, const wni_machine *machine)
 {
     int lane_bits = bits_for(wni_ceil_div(a.length, Width * Loads), MOST_BITS);
     int threads = max(THREADS, 1 << lane_bits);
-    launch_early(softmax_rows<Width, Loads>, blocks_for(a.outer, threads >> lane_bits), threads, 0,
-                 Rows{a, lane_bits}, machine);
+    launch_dependent(softmax_rows<Width, Loads>, blocks_for(a.outer, threads >> lane_bits), threads,
+                     0, Rows{a, lane_bits}, machine);
 }
 
 constexpr int TILE = WNI_SOFTMAX_ROW / THREADS;
@@ -165,7 +165,7 @@ __global__ void __launch_bounds__(THREADS, 4) softmax_tiles(const Tiles a)
     Share<Width, TILE / THREADS / Width> mine;
     mine.lanes = THREADS;
     mine.left = (static_cast<int>(a.length) - start) / Width;
-    take_turn();
+    pdl_wait_and_trigger();
     if (scout) {
         mine.read(a.x + at, false);
         float top = mine.top(); /* a tile that is all masked has a total of 0 */
@@ -199,7 +199,7 @@ void launch_tiles(const wni_softmax_args &a, const wni_machine *machine)
         t.y += row * a.length;
         unsigned all = static_cast<unsigned>(t.outer) * tiles;
         t.lead = min(all, max(tiles, blocks_for(lead_bytes(), TILE * sizeof(float))));
-        launch_early(softmax_tiles<Width>, 2 * (all + t.lead), THREADS, 0, t, machine);
+        launch_dependent(softmax_tiles<Width>, 2 * (all + t.lead), THREADS, 0, t, machine);
     }
 }
 

@@ -151,7 +151,7 @@ __global__ void __launch_bounds__(MOST_WARPS *WARP)
         cooperative_groups::this_cluster().barrier_arrive();
 #endif
     Share<Width> mine(a);
-    take_turn();
+    pdl_wait_and_trigger();
     mine.read(a.x);
     wni_partial results[Width];
     mine.weigh(a, results);

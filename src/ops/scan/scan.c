@@ -57,14 +57,14 @@ static wn_tensor *scan(const wn_tensor *x, wni_span span, wn_cumsum_options opti
         return y;
     wn_context *ctx = x->object.ctx;
     size_t mail = (size_t)(x->count / WNI_SCAN_PER_LETTER + 64) * sizeof(uint32_t);
-    wni_block *mailbox = NULL;
-    if (wni_on_gpu(ctx) && mail > WNI_MAILBOX_BYTES && (mailbox = wni_block_new(ctx, mail)))
-        wni_set_bytes(ctx, wni_block_write(mailbox), 0, mail);
+    wni_buffer *mailbox = NULL;
+    if (wni_on_gpu(ctx) && mail > WNI_MAILBOX_BYTES && (mailbox = wni_buffer_new(ctx, mail)))
+        wni_set_bytes(ctx, wni_buffer_write(mailbox), 0, mail);
     wni_launch(ctx, &scan_kernel,
                &(wni_scan_args){span.outer, span.length, span.inner, wni_read(x), wni_write(y),
                                 x->dtype == WN_INT32, options.exclusive, options.reverse,
-                                wni_block_write(mailbox)});
-    wni_block_release(mailbox);
+                                wni_buffer_write(mailbox)});
+    wni_buffer_release(mailbox);
     return y;
 }
 
@@ -100,7 +100,7 @@ wn_tensor *wn_cumsum(const wn_tensor *x, int axis, const wn_cumsum_options *opti
     bool as_rows = wni_on_gpu(ctx) && span.inner > 1 && span.length > WNI_SCAN_SHORT &&
                    span.outer * span.inner < WNI_SCAN_MANY;
     wn_tensor *y = (as_rows ? scan_as_rows : scan)(x, span, settings.options);
-    return wni_note(y, cumsum_rule, WNI_LIST(x), &settings, sizeof settings);
+    return wni_tape_record(y, cumsum_rule, WNI_LIST(x), &settings, sizeof settings);
 }
 
 static void compact_cpu(const void *arguments, const wni_machine *machine)

@@ -209,7 +209,7 @@ __global__ void __launch_bounds__((MOST_WARPS + 1) * WARP, Scouts ? 3 : RESIDENT
 
     if (warp < 0) {
         Courier<T> courier(a, row, tile);
-        take_turn();
+        pdl_wait_and_trigger();
         if (scout || !Scouts) {
             __barrier_sync(0);
             courier.announce(warp_sum(lane < warps ? totals[lane] : 0));
@@ -229,7 +229,7 @@ __global__ void __launch_bounds__((MOST_WARPS + 1) * WARP, Scouts ? 3 : RESIDENT
     int64_t start = (static_cast<int64_t>(tile) * warps + warp) * part.SIZE + lane * 4;
     int64_t at = row * a.length + (Reverse ? a.length - 1 - start : start);
     part.left = static_cast<int>(wni_min(a.length - start, part.SIZE));
-    take_turn();
+    pdl_wait_and_trigger();
     if (scout)
         part.read(static_cast<const T *>(a.x) + at, false);
     else
@@ -263,7 +263,8 @@ void launch_tiles(const wni_scan_args &a, int most_warps, const wni_machine *mac
         t.lead = blocks_for(lead_bytes(), warps * QUADS * 4 * WARP * sizeof(T));
         blocks = 2 * (blocks + t.lead);
     }
-    launch_early(scan_tiles<T, Reverse, QUADS, Scouts>, blocks, (warps + 1) * WARP, 0, t, machine);
+    launch_dependent(scan_tiles<T, Reverse, QUADS, Scouts>, blocks, (warps + 1) * WARP, 0, t,
+                     machine);
 }
 
 /* A small scan is spread thin, as long as one level of the tree covers it. Scouts pay once the

@@ -1,0 +1,172 @@
+/* Fitting a table's preprocessing to its training rows. */
+#include <inttypes.h>
+#include <jansson.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "data/tables/read.h"
+
+enum { MOST_LABELS = 20, ROWS_A_LABEL = 4, LARGEST_LABEL = 1 << 23, MOST_COMPARED = 1000 };
+
+/* Sums of the distances from the first value, so that a large mean costs no digits. */
+typedef struct {
+    double first, sum, squares;
+} moments;
+
+static moments *measure(wni_reading *r)
+{
+    moments *all = wni_calloc(r->ctx, (size_t)r->table.slots, sizeof *all);
+    bool begun = false;
+    for (wni_walk w = {0}; all && wni_table_next(&r->table, &w);) {
+        if (r->parts[w.row] != WNI_TRAINED_ON)
+            continue;
+        for (int64_t k = 0; k < r->table.slots && !begun; k++)
+            all[k].first = w.values[k];
+        begun = true;
+        for (int64_t k = 0; k < r->table.slots; k++) {
+            double distance = w.values[k] - all[k].first;
+            all[k].sum += distance;
+            all[k].squares += distance * distance;
+        }
+    }
+    return all;
+}
+
+static void standardise(wni_reading *r, const wni_table_column *from, wni_column *column, moments m)
+{
+    int64_t rows = r->rows[WNI_TRAINED_ON];
+    wni_unit_set(r->ctx, column, wni_holds_dates(from) ? WNI_DATE_UNIT : from->unit);
+    double mean = m.sum / (double)rows, deviation = sqrt(m.squares / (double)rows - mean * mean);
+    column->offset = m.first + mean;
+    column->scale = deviation > 1e-14 * fabs(column->offset) ? deviation : 1;
+}
+
+static size_t length_before_period(const char *text)
+{
+    size_t length = strlen(text);
+    return length - (length > 1 && text[length - 1] == '.');
+}
+
+/* "Male" and "male." are probably one category, but mS and MS are two, so this only tells. */
+static void look_for_twins(wni_reading *r, const wni_column *column)
+{
+    for (int64_t i = 0; i < wni_min(column->category_count, MOST_COMPARED); i++)
+        for (int64_t k = 0; k < i; k++) {
+            const char *a = column->categories[k], *b = column->categories[i];
+            size_t length = length_before_period(a);
+            if (strncasecmp(a, b, length) != 0 || length != length_before_period(b))
+                continue;
+            wni_tell(r->ctx,
+                     "%s: column %" PRId64
+                     " (%.100s) has both \"%.100s\" and \"%.100s\", which count "
+                     "as different categories",
+                     r->table.path, column->position, column->name, a, b);
+            return;
+        }
+}
+
+/* An input's categories are the texts of its training rows; the classes are those of all rows. */
+static void list_categories(wni_reading *r, const wni_binding *b, wni_column *column)
+{
+    bool *seen = wni_calloc(r->ctx, json_object_size(b->from->codes), sizeof *seen);
+    if (!seen)
+        return;
+    for (wni_walk w = {0}; wni_table_next(&r->table, &w);)
+        if (r->parts[w.row] <= (b->target ? WNI_HELD_OUT : WNI_TRAINED_ON))
+            seen[(size_t)w.values[b->from->slot]] = true;
+    const char *text;
+    json_t *code;
+    json_object_foreach(b->from->codes, text, code)
+    {
+        if (seen[json_integer_value(code)] && !r->ctx->status)
+            wni_category_add(r->ctx, column, text);
+    }
+    free(seen);
+    if (r->ctx->status)
+        return;
+    qsort(column->categories, (size_t)column->category_count, sizeof(char *), wni_compare_names);
+    look_for_twins(r, column);
+}
+
+/* Makes classes of a target that holds a few whole numbers, which repeat. */
+static bool find_labels(wni_reading *r, wni_binding *b, wni_column *column)
+{
+    int64_t count = 0, most = (r->table.rows - r->rows[WNI_DROPPED]) / ROWS_A_LABEL;
+    double *labels = b->labels = wni_calloc(r->ctx, MOST_LABELS, sizeof *labels);
+    for (wni_walk w = {0}; labels && wni_table_next(&r->table, &w);) {
+        double value = w.values[b->from->slot];
+        int64_t place = 0;
+        while (place < count && labels[place] < value)
+            place++;
+        if (r->parts[w.row] == WNI_DROPPED || (place < count && labels[place] == value))
+            continue;
+        if (count == wni_min(most, MOST_LABELS) || value != floor(value) ||
+            fabs(value) > LARGEST_LABEL)
+            return false;
+        memmove(labels + place + 1, labels + place, (size_t)(count++ - place) * sizeof *labels);
+        labels[place] = value + 0.0; /* not -0 */
+    }
+    for (int64_t k = 0; k < count; k++)
+        wni_category_add(r->ctx, column, wni_show_double(labels[k]).text);
+    b->label_count = count;
+    wni_tell(r->ctx,
+             "%s: the target (%.100s) holds %" PRId64
+             " different whole numbers, which are taken for "
+             "classes; the task option can ask for regression",
+             r->table.path, column->name, count);
+    return true;
+}
+
+void wni_describe_columns(wni_reading *r, wn_task task)
+{
+    wn_context *ctx = r->ctx;
+    moments *all = measure(r);
+    wni_preprocessing *p = r->p = wni_preprocessing_new(ctx);
+    bool one_target = !r->bindings[r->count - 2].target;
+    for (int64_t i = 0; i < r->count && all && p && !ctx->status; i++) {
+        wni_binding *b = &r->bindings[i];
+        wni_column *column =
+            wni_column_add(ctx, b->target ? &p->targets : &p->inputs, b->from->name);
+        if (!column)
+            break;
+        column->position = b->from - r->table.columns;
+        if (b->from->kind == WNI_TEXT)
+            list_categories(r, b, column);
+        else if (!(b->target && one_target && task == WN_FIND_TASK && find_labels(r, b, column)))
+            standardise(r, b->from, column, all[b->from->slot]);
+        if (b->target && column->category_count && !one_target)
+            wni_fail(ctx, WN_ERROR_ARGUMENT,
+                     "%s: the target %.100s holds classes, so it must be the only one",
+                     r->table.path, column->name);
+        else if (b->target && column->category_count == 1)
+            wni_fail(ctx, WN_ERROR_FORMAT,
+                     "%s: the target (%.100s) is \"%.100s\" in every row; pick another with the "
+                     "target option",
+                     r->table.path, column->name, *column->categories);
+    }
+    free(all);
+    if (!p || ctx->status)
+        return;
+    p->named = r->table.header_line > 0;
+    p->file_columns = r->table.column_count;
+    for (int64_t i = 0; i < r->count; i++)
+        r->bindings[i].to =
+            r->bindings[i].target ? &p->targets.items[i - p->inputs.count] : &p->inputs.items[i];
+}
+
+void wni_map_categories(wni_reading *r)
+{
+    for (wni_binding *b = r->bindings; b < r->bindings + r->count; b++) {
+        json_t *codes = b->from->codes, *code;
+        if (!codes ||
+            !(b->categories = wni_calloc(r->ctx, json_object_size(codes), sizeof(int32_t))))
+            continue;
+        const char *text;
+        json_object_foreach(codes, text, code)
+        {
+            b->categories[json_integer_value(code)] = (int32_t)wni_find_category(b->to, text);
+        }
+    }
+}

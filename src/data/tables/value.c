@@ -1,0 +1,256 @@
+/* What a cell stands for: a number, a date, or nothing. None of it depends on the locale. */
+#include <math.h>
+#include <string.h>
+#include <strings.h>
+
+#include "data/tables/parse.h"
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+
+bool wni_is_missing(const char *text, wni_table_kind kind)
+{
+    static const char *const anywhere[] = {
+        "",    "?",   "NA",      "N/A",     "NaN",   "null",   "\\N",    "<NA>", "#N/A",
+        "#NA", "NaT", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NULL!", "#NUM!"};
+    /* These can be categories of their own. */
+    static const char *const among_numbers[] = {
+        "-",   "--",   ".",    "..",       "\xe2\x80\x93", "\xe2\x80\x94", "None", "nil",
+        "inf", "-inf", "+inf", "Infinity", "-Infinity",    "-nan",         "n.a.", "missing"};
+    /* Na is sodium. */
+    if (wni_is_digit(*text) || (kind == WNI_TEXT && strcmp(text, "Na") == 0))
+        return false;
+    for (size_t i = 0; i < COUNT(anywhere); i++)
+        if ((*text | 0x20) == (*anywhere[i] | 0x20) && strcasecmp(text, anywhere[i]) == 0)
+            return true;
+    for (size_t i = 0; i < COUNT(among_numbers) && kind == WNI_NUMBERS; i++)
+        if (strcasecmp(text, among_numbers[i]) == 0)
+            return true;
+    return false;
+}
+
+/* ---- Numbers ---- */
+
+/* Within a few units of a double's last place, which is far finer than what is kept of it. */
+static double times_power_of_ten(uint64_t digits, int64_t power)
+{
+    static const double exact[] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
+                                   1e8,  1e9,  1e10, 1e11, 1e12, 1e13, 1e14, 1e15,
+                                   1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22};
+    double value = (double)(int64_t)digits;
+    if (power <= 0 && power >= -22)
+        return value / exact[-power];
+    return digits ? value * (power > 0 && power <= 22 ? exact[power] : pow(10, (double)power)) : 0;
+}
+
+const char *wni_plain_number(const char *text, char mark, double *value)
+{
+    const uint64_t full = 100000000000000000; /* further digits only move the point */
+    bool negative = *text == '-';
+    const char *start = text + (negative | (*text == '+')), *p = start;
+    uint64_t digits = 0;
+    int64_t power = 0;
+    for (; wni_is_digit(*p); p++)
+        if (digits < full)
+            digits = 10 * digits + (uint64_t)(*p - '0');
+        else
+            power++;
+    if (*p == mark && (wni_is_digit(p[1]) || (p > start && mark == '.')))
+        for (p++; wni_is_digit(*p); p++)
+            if (digits < full) {
+                digits = 10 * digits + (uint64_t)(*p - '0');
+                power--;
+            }
+    if (p == start)
+        return NULL;
+    bool has_sign = (*p | 0x20) == 'e' && (p[1] == '-' || p[1] == '+');
+    if ((*p | 0x20) == 'e' && wni_is_digit(p[1 + has_sign])) {
+        int64_t exponent = 0, sign = p[1] == '-' ? -1 : 1;
+        for (p += 1 + has_sign; wni_is_digit(*p); p++)
+            exponent = exponent < 100000 ? 10 * exponent + (*p - '0') : exponent;
+        power += sign * exponent;
+    }
+    *value = times_power_of_ten(digits, power) * (1 - 2 * negative);
+    return p;
+}
+
+static bool take(const char **p, const char *word)
+{
+    size_t length = strlen(word);
+    bool found = (**p | 0x20) == (*word | 0x20) && strncasecmp(*p, word, length) == 0;
+    *p += found ? length : 0;
+    return found;
+}
+
+static bool take_minus(const char **p)
+{
+    return take(p, "-") || take(p, "\xe2\x88\x92") || take(p, "\xe2\x80\x93");
+}
+
+static size_t count_digits(const char *p)
+{
+    size_t count = 0;
+    while (wni_is_digit(p[count]))
+        count++;
+    return count;
+}
+
+/* A plain number whose whole part may come in groups, as in 1,234.5 or 1 234,5 or 1'234.5. */
+static const char *grouped_number(const char *p, char mark, double *value)
+{
+    size_t lead = count_digits(p), length = lead;
+    char between = p[lead], joined[64];
+    bool grouped = between == (mark == '.' ? ',' : '.') || between == ' ' || between == '\'';
+    if (!grouped || lead < 1 || lead > 3 || *p == '0')
+        return *p == '-' ? NULL : wni_plain_number(p, mark, value);
+    memcpy(joined, p, lead);
+    for (p += lead; *p == between && count_digits(p + 1) == 3 && length < 30; p += 4, length += 3)
+        memcpy(joined + length, p + 1, 3);
+    joined[length] = '\0';
+    strncat(joined, p, 30);
+    return p + (wni_plain_number(joined, mark, value) - joined - length);
+}
+
+static bool read_number(const char *p, char mark, double *value, char unit[WNI_UNIT_BYTES])
+{
+    static const char *const currencies[] = {"$", "\xe2\x82\xac", "\xc2\xa3", "\xc2\xa5",
+                                             "\xe2\x82\xb9"};
+    int minuses = take_minus(&p);
+    bool bracket = take(&p, "(");
+    for (size_t i = 0; i < COUNT(currencies) && !*unit; i++)
+        if (take(&p, currencies[i])) {
+            memcpy(unit, currencies[i], strlen(currencies[i]) + 1);
+            take(&p, " ");
+            bracket = bracket || take(&p, "(");
+            minuses += take_minus(&p);
+        }
+    if (!(p = grouped_number(p, mark, value)))
+        return false;
+    minuses += take_minus(&p) + bracket;
+    take(&p, " ");
+    size_t length = strcspn(p, "0123456789 .,:()+-");
+    if (length && (*unit || length >= WNI_UNIT_BYTES))
+        return false;
+    strncat(unit, p, length);
+    p += length;
+    *value = minuses ? -*value : *value;
+    return (!bracket || take(&p, ")")) && !*p && minuses <= 1;
+}
+
+/* ---- Dates ---- */
+
+/* Reads up to `most` digits. Gives -1 if there are none. */
+static int take_digits(const char **p, int most)
+{
+    int value = wni_is_digit(**p) ? 0 : -1;
+    for (; most > 0 && wni_is_digit(**p); most--)
+        value = 10 * value + *(*p)++ - '0';
+    return value;
+}
+
+static int take_month(const char **p)
+{
+    static const char *const names[] = {"January",   "February", "March",    "April",
+                                        "May",       "June",     "July",     "August",
+                                        "September", "October",  "November", "December"};
+    for (int i = 0; i < 12 && !wni_is_digit(**p); i++)
+        if (take(p, names[i]) || take(p, (char[]){names[i][0], names[i][1], names[i][2], '\0'}))
+            return i + 1;
+    return 0;
+}
+
+static bool take_day(const char **p, int style, double *days)
+{
+    int parts[3], named = -1;
+    size_t digits[3];
+    char between = '\0';
+    for (int i = 0; i < 3; i++) {
+        if (i && !take(p, ", ")) {
+            if (!**p || !strchr(named >= 0 || !wni_is_digit((*p)[1]) ? "-/. " : "-/.", **p))
+                return false;
+            between = *(*p)++;
+        }
+        digits[i] = count_digits(*p);
+        if (i < 2 && named < 0 && (parts[i] = take_month(p)))
+            named = i;
+        else if ((parts[i] = take_digits(p, 4)) < 0)
+            return false;
+    }
+    int year = parts[2], month = parts[1], day = parts[0];
+    if (digits[0] == 4) {
+        year = parts[0];
+        day = parts[2];
+    } else if (digits[2] == 2 && (between == '/' || named >= 0)) {
+        year += year < 69 ? 2000 : 1900;
+    } else if (digits[2] != 4) {
+        return false;
+    }
+    if (digits[0] != 4 && (named >= 0 ? named == 0 : style == WNI_MONTH_FIRST && between != '.')) {
+        month = parts[0];
+        day = parts[1];
+    }
+    /* Years that start in March have their leap day at the end. */
+    int y = year - (month < 3), m = (month + 9) % 12;
+    int since_1970 = 365 * y + y / 4 - y / 100 + y / 400 + (153 * m + 2) / 5 + day - 719469;
+    *days = since_1970;
+    int longest =
+        month == 2 ? 28 + (year % (year % 100 ? 4 : 400) == 0) : 30 + (month + month / 8) % 2;
+    return month >= 1 && month <= 12 && day >= 1 && day <= longest;
+}
+
+static bool take_time(const char **p, double *seconds)
+{
+    int hour = take_digits(p, 2), minute = take(p, ":") ? take_digits(p, 2) : -1;
+    if (hour < 0 || hour > 24 || minute < 0 || minute > 59 ||
+        (take(p, ":") && !(*p = wni_plain_number(*p, '.', seconds))))
+        return false;
+    take(p, " ");
+    bool afternoon = take(p, "PM");
+    if (afternoon || take(p, "AM"))
+        hour = hour % 12 + 12 * afternoon;
+    int sign = take(p, "+") ? 1 : -take(p, "-");
+    if (sign && !wni_is_digit(**p))
+        return false;
+    if (sign) {
+        hour -= sign * take_digits(p, 2);
+        take(p, ":");
+        minute -= wni_is_digit(**p) ? sign * take_digits(p, 2) : 0;
+    } else if (!take(p, "Z")) {
+        take(p, "UTC");
+    }
+    *seconds += 3600.0 * hour + 60.0 * minute;
+    return true;
+}
+
+static bool read_date(const char *p, int style, double *value)
+{
+    double days, seconds = 0;
+    if (!take_day(&p, style, &days) ||
+        ((take(&p, "T") || take(&p, " ")) && !take_time(&p, &seconds)))
+        return false;
+    *value = 86400 * days + seconds;
+    return !*p;
+}
+
+bool wni_read_value(const char *text, int style, double *value, char unit[WNI_UNIT_BYTES])
+{
+    *unit = '\0';
+    if (style == WNI_POINT || style == WNI_COMMA)
+        return read_number(text, style == WNI_POINT ? '.' : ',', value, unit);
+    return read_date(text, style, value);
+}
+
+bool wni_lone_number(const char *text, double *value, bool *is_date)
+{
+    *value = NAN;
+    *is_date = false;
+    if (wni_is_missing(text, WNI_NUMBERS))
+        return true;
+    const char *end = wni_plain_number(text, '.', value);
+    *is_date = !end || *end;
+    return *is_date ? count_digits(text) == 4 && read_date(text, 0, value) : isfinite(*value);
+}
+
+bool wni_holds_dates(const wni_table_column *column)
+{
+    return column->styles & WNI_DATE_STYLES;
+}

@@ -1,0 +1,62 @@
+/* Feeding a training step from a data set. */
+#include <string.h>
+
+#include "engines/tape/batch.h"
+#include "engines/tape/step.h"
+
+WNI_VECTORIZED static void gather_row(wni_batch_args a, int64_t to)
+{
+    int64_t from = wni_step_row(&a.order, a.clock->run_steps, to);
+    float *row = a.inputs + to * a.features;
+    const uint8_t *pixels = (const uint8_t *)a.all_inputs + from * a.features;
+    if (a.pixels)
+#pragma omp simd
+        for (int64_t i = 0; i < a.features; i++)
+            row[i] = wni_brightness(pixels[i]);
+    else
+        memcpy(row, (const float *)a.all_inputs + from * a.features, sizeof *row * a.features);
+    memcpy(a.targets + to * a.outputs, a.all_targets + from * a.outputs,
+           (size_t)a.outputs * sizeof *a.targets);
+}
+
+static void batch_cpu(const void *arguments, const wni_machine *machine)
+{
+    const wni_batch_args *a = arguments;
+#pragma omp parallel for num_threads(machine->threads) if (a->rows * a->features > 32768)
+    for (int64_t to = 0; to < a->rows; to++)
+        gather_row(*a, to);
+}
+
+static const wni_kernel batch_kernel = {"gather_batch", sizeof(wni_batch_args), batch_cpu,
+                                        WNI_CUDA(wni_batch_cuda)};
+
+void wni_gather_batch(const wni_training *t, int64_t rows, wn_tensor **inputs, wn_tensor **targets)
+{
+    const wn_dataset *data = t->data;
+    wn_shape shape = data->targets->shape;
+    shape.dims[0] = rows;
+    *inputs = wni_empty(t->ctx, WN_SHAPE(rows, data->features), WN_FLOAT32);
+    *targets = wni_empty(t->ctx, shape, data->targets->dtype);
+    wni_launch(t->ctx, &batch_kernel,
+               &(wni_batch_args){t->order, wni_buffer_read(t->optimizer->clock), rows,
+                                 data->features, data->targets->count / data->rows,
+                                 data->inputs->dtype == WN_UINT8, wni_read(data->inputs),
+                                 wni_read(data->targets), wni_write(*inputs), wni_write(*targets)});
+}
+
+static void labels_cpu(const void *arguments, const wni_machine *machine)
+{
+    const wni_labels_args *a = arguments;
+    for (int64_t row = 0; row < a->rows; row++)
+        wni_check_label(a, row, machine->state);
+}
+
+static const wni_kernel labels_kernel = {"check_labels", sizeof(wni_labels_args), labels_cpu,
+                                         WNI_CUDA(wni_labels_cuda)};
+
+void wni_check_labels(const wn_dataset *data, int64_t classes)
+{
+    if (data && data->targets->dtype == WN_INT32)
+        wni_launch(data->object.ctx, &labels_kernel,
+                   &(wni_labels_args){wni_read(data->targets), data->rows, classes});
+}
