@@ -11,7 +11,8 @@ WN_BEGIN_API
  * [rows, outputs], or int32 class labels, [rows], that count from 0. */
 wn_dataset *wn_dataset_from(const wn_tensor *inputs, const wn_tensor *targets);
 
-/* Views of the two tensors. Numeric targets are always [rows, outputs]. */
+/* Views of the two tensors, or for a subset copies of its rows. Numeric targets are always [rows,
+ * outputs]. */
 wn_tensor *wn_inputs(const wn_dataset *data);
 wn_tensor *wn_targets(const wn_dataset *data);
 
@@ -32,6 +33,21 @@ typedef struct {
 wn_dataset *wn_split(const wn_dataset *data, const wn_split_options *options);
 /* The rows that were held out of `data`, which owns them, or NULL if there are none. */
 const wn_dataset *wn_validation(const wn_dataset *data);
+
+/* The listed rows of `data`, with no copy of them. `rows` is int32 [count], and may repeat a row,
+ * as a bootstrap sample does. A subset has the classes of the whole. It waits, to check the list.
+ */
+wn_dataset *wn_subset(const wn_dataset *data, const wn_tensor *rows);
+
+typedef struct {
+    int64_t folds; /* default 5 */
+    uint64_t seed; /* with the number of rows, it alone decides which fold holds a row out */
+    bool in_order; /* hold out consecutive rows, and not random ones */
+} wn_fold_options;
+
+/* For cross-validation: the subset that fold number `fold`, from 0, trains on. wn_validation of it
+ * gives the others. Each row is held out by one fold. A table keeps the scaling of all its rows. */
+wn_dataset *wn_fold(const wn_dataset *data, int64_t fold, const wn_fold_options *options);
 
 WN_END_API
 

@@ -72,7 +72,7 @@ typedef struct {
     double checkpoint_seconds; /* skip an epoch's write if the last is more recent than this */
 
     /* Stop once this many epochs in a row have not lowered the validation loss. However the run
-     * ends, short of an error, the model then gets back the weights of its best epoch. */
+     * ends, short of an error, all that it trains then gets back the values of its best epoch. */
     int64_t patience;
     int64_t max_steps; /* stop once the run has made this many; the schedule stays as it is */
     /* Called after each epoch, but not one that max_steps cuts short. Returns whether to go on. */
@@ -80,6 +80,9 @@ typedef struct {
     void *user;
     bool quiet; /* else a bar on a terminal, or a line an epoch, goes to stderr */
     wn_engine engine;
+    /* If not zero, the run's shuffles, distortions and dropout come from this alone, and the
+     * context's random numbers are left as they were. */
+    uint64_t seed;
 } wn_fit_options;
 
 typedef struct {

@@ -7,6 +7,7 @@ static void destroy(void *object)
     wn_dataset *data = object;
     wni_drop(data->inputs);
     wni_drop(data->targets);
+    wni_drop(data->subset);
     wni_drop(data->validation);
     wni_preprocessing_release(data->preprocessing);
 }
@@ -62,16 +63,22 @@ wn_dataset *wni_dataset_with(const wn_tensor *inputs, const wn_tensor *targets,
     return data;
 }
 
+static wn_tensor *all_rows(const wn_dataset *data, const wn_tensor *stored)
+{
+    wni_begin(data->object.ctx);
+    return wni_end(data->object.ctx, wni_rows_of(data, stored, 0, data->rows));
+}
+
 wn_tensor *wn_inputs(const wn_dataset *data)
 {
     bool usable = wni_enter(__func__, data, &wni_dataset_kind);
-    return usable ? wni_view(data->inputs, data->inputs->shape, 0) : NULL;
+    return usable ? all_rows(data, data->inputs) : NULL;
 }
 
 wn_tensor *wn_targets(const wn_dataset *data)
 {
     bool usable = wni_enter(__func__, data, &wni_dataset_kind);
-    return usable ? wni_view(data->targets, data->targets->shape, 0) : NULL;
+    return usable ? all_rows(data, data->targets) : NULL;
 }
 
 int64_t wn_rows(const wn_dataset *data)

@@ -6,8 +6,9 @@
 
 struct wn_dataset {
     wni_object object;
-    wn_tensor *inputs;  /* [rows, ...], float32 or uint8 */
-    wn_tensor *targets; /* int32 [rows], or float32 [rows, outputs] */
+    wn_tensor *inputs;  /* [stored rows, ...], float32 or uint8 */
+    wn_tensor *targets; /* int32 [stored rows], or float32 [stored rows, outputs] */
+    wn_tensor *subset;  /* int32 [rows]: the stored rows that it consists of; NULL for all */
     int64_t rows, features;
     struct wni_preprocessing *preprocessing; /* or NULL */
     wn_dataset *validation;                  /* or NULL */
@@ -19,6 +20,10 @@ enum { WNI_TRAINED_ON, WNI_HELD_OUT, WNI_DROPPED };
 
 extern const wni_kind wni_dataset_kind;
 
+/* `count` rows of a data set from row `first`, out of its inputs or its targets: a view, or for a
+ * subset a copy. */
+wn_tensor *wni_rows_of(const wn_dataset *data, const wn_tensor *stored, int64_t first,
+                       int64_t count);
 /* Each row's part, for free(), and the number of rows in the first two parts. */
 uint8_t *wni_choose_parts(wn_context *ctx, int64_t rows, const wn_split_options *options,
                           int64_t counts[2]);

@@ -38,6 +38,7 @@ uint8_t *wni_choose_parts(wn_context *ctx, int64_t rows, const wn_split_options 
 static wn_dataset *rows_where(const wn_dataset *data, const wn_tensor *wanted)
 {
     wn_tensor *rows = wn_nonzero(wanted);
+    rows = data->subset ? wn_gather_rows(data->subset, rows) : rows;
     return wni_dataset_with(wn_gather_rows(data->inputs, rows), wn_gather_rows(data->targets, rows),
                             data->preprocessing);
 }

@@ -61,6 +61,7 @@ static json_t *settings_of(const wni_run *run, float lr)
     const wn_fit_options *o = &run->options;
     const wni_update_rule *rule = &run->optimizer->rule;
     uLong data = wni_checksum(wni_checksum(0, run->data->inputs), run->data->targets);
+    data = wni_checksum(data, run->data->subset);
     uint64_t seed = 0;
     wni_download(run->ctx, &seed, &run->ctx->device->machine.state->seed, sizeof seed);
     const struct {

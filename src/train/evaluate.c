@@ -22,7 +22,8 @@ bool wni_settle_task(const wn_model *model, const wn_dataset *data, wn_loss_opti
         wni_fail(ctx, WN_ERROR_ARGUMENT,
                  "binary cross-entropy needs targets from 0 to 1, and a file's are classes or are "
                  "standardised; for two classes, use two outputs and the default loss");
-    return wni_settle_loss(loss, &WN_SHAPE(data->rows, model->outputs), data->targets);
+    int64_t stored = data->targets->shape.dims[0];
+    return wni_settle_loss(loss, &WN_SHAPE(stored, model->outputs), data->targets);
 }
 
 wn_metrics wni_read_metrics(wni_buffer *accumulator, wn_loss_kind kind, int64_t rows)
@@ -43,8 +44,8 @@ wn_metrics wni_read_metrics(wni_buffer *accumulator, wn_loss_kind kind, int64_t 
 static wn_tensor *predict_rows(const wn_model *model, const wn_dataset *data, int64_t start,
                                int64_t rows)
 {
-    return wn_predict(
-        model, wni_view(data->inputs, WN_SHAPE(rows, data->features), start * data->features));
+    wn_tensor *inputs = wni_rows_of(data, data->inputs, start, rows);
+    return wn_predict(model, wn_reshape(inputs, WN_SHAPE(rows, data->features)));
 }
 
 wn_metrics wn_evaluate(const wn_model *model, const wn_dataset *data,
@@ -66,7 +67,7 @@ wn_metrics wn_evaluate(const wn_model *model, const wn_dataset *data,
     for (int64_t start = 0; start < data->rows && !ctx->status; start += batch) {
         int64_t rows = wni_min(batch, data->rows - start);
         wni_begin(ctx);
-        wn_tensor *targets = wn_slice(data->targets, 0, start, start + rows);
+        wn_tensor *targets = wni_rows_of(data, data->targets, start, rows);
         wni_loss(predict_rows(model, data, start, rows), targets, &o.loss, accumulator, start);
         wni_end(ctx, NULL);
     }
@@ -95,7 +96,7 @@ wn_tensor *wn_confusion(const wn_model *model, const wn_dataset *data)
         wni_begin(ctx);
         wn_tensor *guesses = wn_argmax(predict_rows(model, data, start, rows), 1);
         wn_tensor *hits = wn_equal(wn_reshape(guesses, WN_SHAPE(rows, 1)), classes);
-        wn_tensor *labels = wn_slice(data->targets, 0, start, start + rows);
+        wn_tensor *labels = wni_rows_of(data, data->targets, start, rows);
         wn_assign(counts, wn_add(counts, wn_scatter_rows(hits, labels, model->outputs)));
         wni_end(ctx, NULL);
     }

@@ -1,6 +1,7 @@
 /* wn_fit: checks its options, and runs the epochs. */
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "data/preprocessing.h"
 #include "ops/augment/augment.h"
@@ -83,7 +84,7 @@ static void start_augmenting(wni_run *run)
 {
     const wn_tensor *inputs = run->originals = wn_inputs(run->data);
     wn_tensor *room = inputs ? wni_empty(run->ctx, inputs->shape, inputs->dtype) : NULL;
-    const wn_dataset *copy = wn_dataset_from(room, run->data->targets);
+    const wn_dataset *copy = wn_dataset_from(room, wn_targets(run->data));
     run->data = copy ? copy : run->data;
 }
 
@@ -105,11 +106,38 @@ static void prepare_optimizer(const wni_run *run)
 static void choose_engine(wni_run *run, wn_fit_result *result)
 {
     wni_end_engine(&run->running);
+    run->order.subset = wni_read(run->data->subset);
     run->training = (wni_training){run->ctx,      run->model, run->optimizer,  run->data,
                                    &run->options, run->order, run->accumulator};
     run->running = wni_start_engine(&run->training);
     result->engine = run->running.engine ? run->running.engine->kind : result->engine;
     result->why_not_fused = run->running.why_not_fused;
+}
+
+/* This works while an error stands, so that the context always gets its stream back. */
+static void swap_random_streams(wni_run *run)
+{
+    _Static_assert(offsetof(wni_state, counter) == offsetof(wni_state, seed) + sizeof(uint64_t),
+                   "they are copied as one");
+    if (!run->options.seed)
+        return;
+    wni_device *device = run->ctx->device;
+    char *stream = (char *)device->machine.state + offsetof(wni_state, seed);
+    uint64_t was[2] = {0};
+    const char *failure = device->backend->download(device, was, stream, sizeof was);
+    failure =
+        failure ? failure : device->backend->upload(device, stream, run->other_stream, sizeof was);
+    wni_device_said(run->ctx, failure ? failure : device->backend->wait(device));
+    memcpy(run->other_stream, was, sizeof was);
+}
+
+static uint64_t shuffle_key(const wni_run *run)
+{
+    if (run->options.seed && !wni_wait(run->ctx)) /* for the check of the labels */
+        return run->options.seed & INT64_MAX;     /* a checkpoint holds it as a count */
+    int32_t key[2] = {0};
+    wn_get_int32(wn_integers(run->ctx, WN_SHAPE(2), 0, INT32_MAX), key, 2);
+    return (uint64_t)key[0] << 32 | (uint32_t)key[1];
 }
 
 /* Nothing is changed unless the labels are sound. */
@@ -119,10 +147,9 @@ static void start(wni_run *run, wn_fit_result *result)
     const wn_fit_options *o = &run->options;
     wni_check_labels(run->data, run->model->outputs);
     wni_check_labels(o->validation, run->model->outputs);
-    int32_t key[2] = {0};
-    wn_get_int32(wn_integers(ctx, WN_SHAPE(2), 0, INT32_MAX), key, 2);
-    run->order = (wni_order){run->data->rows, o->batch, (uint64_t)key[0] << 32 | (uint32_t)key[1],
-                             !o->in_order};
+    run->other_stream[0] = o->seed;
+    swap_random_streams(run);
+    run->order = (wni_order){run->data->rows, o->batch, shuffle_key(run), !o->in_order, NULL};
     run->accumulator = wni_buffer_new(ctx, sizeof(wni_accumulator));
     wni_set_bytes(ctx, wni_buffer_write(run->accumulator), 0, sizeof(wni_accumulator));
     run->best.model = o->patience ? wn_copy_model(run->model) : NULL;
@@ -195,9 +222,11 @@ static bool ask_callback(wni_run *run, const wn_epoch *epoch, wn_fit_result *res
     uint64_t freezes = ctx->freezes;
     int layers = run->model->layer_count;
     wni_begin(ctx);
+    swap_random_streams(run);
     wni_visit visit = wni_visit_begin(ctx);
     bool go_on = run->options.on_epoch(epoch, run->options.user);
     wni_visit_end(ctx, visit);
+    swap_random_streams(run);
     wni_end(ctx, NULL);
     if (!wni_accept(ctx, run->model, &wni_model_kind) ||
         !wni_accept(ctx, run->optimizer, &wni_optimizer_kind) ||
@@ -282,6 +311,7 @@ wn_fit_result wn_fit(wn_model *model, wn_optimizer *optimizer, const wn_dataset 
         wni_begin(ctx);
         start(&run, &result);
         run_epochs(&run, &result);
+        swap_random_streams(&run);
         if (run.best.epoch && !wn_assign_model(model, run.best.model))
             result.best_epoch = run.best.epoch;
         if (optimizer->object.kind)

@@ -33,6 +33,10 @@ typedef struct {
     wni_best best;
     wni_checkpoint checkpoint;
 
+    /* A run with a seed has its own stream of random numbers. This is the Philox seed and counter
+     * of the stream that is not on the device: the context's, or during a callback the run's. */
+    uint64_t other_stream[2];
+
     wni_training training; /* what the engine sees of all that */
     wni_running running;
 } wni_run;

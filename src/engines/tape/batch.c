@@ -39,7 +39,7 @@ void wni_gather_batch(const wni_training *t, int64_t rows, wn_tensor **inputs, w
     *targets = wni_empty(t->ctx, shape, data->targets->dtype);
     wni_launch(t->ctx, &batch_kernel,
                &(wni_batch_args){t->order, wni_buffer_read(t->optimizer->clock), rows,
-                                 data->features, data->targets->count / data->rows,
+                                 data->features, wni_span_of(&shape, 0).inner,
                                  data->inputs->dtype == WN_UINT8, wni_read(data->inputs),
                                  wni_read(data->targets), wni_write(*inputs), wni_write(*targets)});
 }
@@ -58,5 +58,6 @@ void wni_check_labels(const wn_dataset *data, int64_t classes)
 {
     if (data && data->targets->dtype == WN_INT32)
         wni_launch(data->object.ctx, &labels_kernel,
-                   &(wni_labels_args){wni_read(data->targets), data->rows, classes});
+                   &(wni_labels_args){wni_read(data->targets), wni_read(data->subset), data->rows,
+                                      classes});
 }

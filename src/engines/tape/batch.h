@@ -20,14 +20,15 @@ typedef struct {
 
 /* Reports a label that is not one of the classes. */
 typedef struct {
-    const int32_t *labels;
+    const int32_t *labels, *subset;
     int64_t rows, classes;
 } wni_labels_args;
 
 WNI_FORMULA void wni_check_label(const wni_labels_args *a, int64_t row, wni_state *state)
 {
-    if (a->labels[row] < 0 || a->labels[row] >= a->classes)
-        wni_raise(state, WNI_FAULT_LABEL, row, a->labels[row], a->classes);
+    int32_t label = a->labels[wni_stored_row(a->subset, row)];
+    if (label < 0 || label >= a->classes)
+        wni_raise(state, WNI_FAULT_LABEL, row, label, a->classes);
 }
 
 WNI_LAUNCHER(wni_batch_cuda);
