@@ -7,11 +7,11 @@ install(DIRECTORY include/ TYPE INCLUDE)
 
 # The .pc files find the prefix from their own place, so an installed tree can be moved.
 file(RELATIVE_PATH pc_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-list(JOIN link_words " " pc_private)
 foreach(name ${libraries})
   install(TARGETS ${name} ${name}_shared EXPORT ${name}
           INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
   install(EXPORT ${name} NAMESPACE warpnet:: FILE ${name}.targets.cmake DESTINATION ${package_dir})
+  list(JOIN ${name}_link_words " " pc_private)
   configure_file(cmake/warpnet.pc.in ${name}.pc @ONLY)
   install(FILES ${PROJECT_BINARY_DIR}/${name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 endforeach()

@@ -1,46 +1,41 @@
-# The libraries. The sources are compiled once, and linked into a shared and a static library.
-# warpnet_mpi is the whole of warpnet and src/mpi, so that warpnet itself never needs MPI.
+# The libraries, each shared and static. Every source is compiled once.
+#   warpnet_core  the first six folders of src/, which need only threads and the CUDA runtime
+#   warpnet       the core and the toolkit around it
+#   warpnet_mpi   warpnet and src/mpi, so that warpnet itself never needs MPI
 
 set(soversion 0) # raise it when a public struct grows
 
-find_package(Threads REQUIRED)
-find_package(OpenMP COMPONENTS C)
-find_package(ZLIB REQUIRED)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
-pkg_check_modules(STB REQUIRED IMPORTED_TARGET stb)
-if(WARPNET_MPI)
-  find_package(MPI 3.0 COMPONENTS C)
-endif()
+# A folder includes only those before it. scripts/lint reads the order from these two lines.
+set(core_folders runtime tensor ops autograd nn optim)
+set(toolkit_folders io data model_files engines train)
 
-# What the library links: as targets, and for an installed archive as the linker's words.
-set(dependencies Threads::Threads ZLIB::ZLIB PkgConfig::JANSSON PkgConfig::STB m)
-set(link_words ${JANSSON_LDFLAGS} ${STB_LDFLAGS} -lz -lm -lpthread)
-if(OpenMP_C_FOUND)
-  list(APPEND dependencies OpenMP::OpenMP_C)
-  list(APPEND link_words ${OpenMP_C_LIBRARIES})
-else()
-  message(STATUS "warpnet: no OpenMP, so the CPU backend uses one thread")
-endif()
-if(WARPNET_HAVE_CUDA)
-  list(APPEND dependencies CUDA::cudart_static ${CMAKE_DL_LIBS})
-  list(APPEND link_words -L${CUDAToolkit_LIBRARY_DIR} -lcudart_static -ldl -lrt)
-endif()
-
+# The functions below read what a library links from two lists, which grow from one library to the
+# next: `dependencies` has it as targets, and `link_words` for an installed archive.
 function(add_objects name)
   add_library(${name} OBJECT ${ARGN})
   set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden
                         CUDA_VISIBILITY_PRESET hidden)
   target_include_directories(${name} PRIVATE include src)
   target_link_libraries(${name} PRIVATE ${dependencies})
+  target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:C>:-fopenmp-simd>)
   if(NOT OpenMP_C_FOUND)
-    target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:C>:-fopenmp-simd -Wno-unknown-pragmas>)
+    target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:C>:-Wno-unknown-pragmas>)
   endif()
   if(WARPNET_HAVE_CUDA)
-    string(REPLACE ";" "," architectures "${CMAKE_CUDA_ARCHITECTURES}")
-    target_compile_definitions(${name} PRIVATE WNI_HAVE_CUDA
-                               $<$<COMPILE_LANGUAGE:C>:WNI_ARCHITECTURES="${architectures}">)
+    target_compile_definitions(${name} PRIVATE WNI_HAVE_CUDA)
   endif()
+endfunction()
+
+function(add_folders name)
+  set(patterns "")
+  foreach(folder ${ARGN})
+    list(APPEND patterns src/${folder}/*.c src/${folder}/*.cu)
+  endforeach()
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
+  if(NOT WARPNET_HAVE_CUDA)
+    list(FILTER sources EXCLUDE REGEX "(\\.cu|_cuda\\.c)$")
+  endif()
+  add_objects(${name} ${sources})
 endfunction()
 
 # The target NAME is the archive, which this project's programs link, and NAME_shared the shared
@@ -54,25 +49,63 @@ function(add_libraries name)
   set_target_properties(${name}_shared PROPERTIES EXPORT_NAME ${name} OUTPUT_NAME ${name}
                         VERSION ${soversion}.${PROJECT_VERSION_MINOR}.${PROJECT_VERSION_PATCH}
                         SOVERSION ${soversion})
-  target_link_options(${name}_shared PRIVATE
-                      "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map")
+  if(NOT APPLE) # whose linker has no version scripts, and no CUDA runtime to hide
+    target_link_options(${name}_shared PRIVATE
+                        "LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map")
+  endif()
   target_link_libraries(${name} INTERFACE "$<INSTALL_INTERFACE:${link_words}>")
   foreach(target ${name} ${name}_shared)
     set_target_properties(${target} PROPERTIES LINKER_LANGUAGE C)
     target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
     target_link_libraries(${target} PRIVATE "$<BUILD_INTERFACE:${dependencies}>" PUBLIC m)
   endforeach()
+  set(libraries ${libraries} ${name} PARENT_SCOPE)
+  set(${name}_link_words ${link_words} PARENT_SCOPE)
 endfunction()
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c src/*.cu)
-list(FILTER sources EXCLUDE REGEX "/src/mpi/[^/]*$")
-if(NOT WARPNET_HAVE_CUDA)
-  list(FILTER sources EXCLUDE REGEX "(\\.cu|_cuda\\.c)$")
-endif()
-add_objects(warpnet_objects ${sources})
-add_libraries(warpnet $<TARGET_OBJECTS:warpnet_objects>)
-set(libraries warpnet)
+# ---- warpnet_core ----
 
+set(libraries "")
+find_package(Threads REQUIRED)
+set(dependencies Threads::Threads m)
+set(link_words -lm -lpthread)
+find_package(OpenMP COMPONENTS C)
+if(OpenMP_C_FOUND)
+  list(APPEND dependencies OpenMP::OpenMP_C)
+  list(APPEND link_words ${OpenMP_C_LIBRARIES})
+else()
+  message(STATUS "warpnet: no OpenMP, so the CPU backend uses one thread")
+endif()
+if(WARPNET_HAVE_CUDA)
+  list(APPEND dependencies CUDA::cudart_static ${CMAKE_DL_LIBS})
+  list(APPEND link_words -L${CUDAToolkit_LIBRARY_DIR} -lcudart_static -ldl -lrt)
+  list(JOIN cuda_architectures "," built_for)
+  set_source_files_properties(src/runtime/backend_cuda.c PROPERTIES
+                              COMPILE_DEFINITIONS WNI_ARCHITECTURES="${built_for}")
+endif()
+
+add_folders(warpnet_core_objects ${core_folders})
+set(objects $<TARGET_OBJECTS:warpnet_core_objects>)
+add_libraries(warpnet_core ${objects})
+if(WARPNET_CORE_ONLY)
+  return()
+endif()
+
+# ---- warpnet ----
+
+include(${CMAKE_CURRENT_LIST_DIR}/dependencies.cmake)
+list(APPEND dependencies ZLIB::ZLIB PkgConfig::JANSSON Iconv::Iconv warpnet_stb)
+list(PREPEND link_words ${JANSSON_LDFLAGS} ${Iconv_LIBRARIES} ${STB_LDFLAGS} -lz)
+set_source_files_properties(src/data/images/stb.c PROPERTIES COMPILE_OPTIONS "${stb_flags}")
+add_folders(warpnet_toolkit_objects ${toolkit_folders})
+list(APPEND objects $<TARGET_OBJECTS:warpnet_toolkit_objects>)
+add_libraries(warpnet ${objects})
+
+# ---- warpnet_mpi ----
+
+if(WARPNET_MPI)
+  find_package(MPI 3.0 COMPONENTS C)
+endif()
 if(WARPNET_MPI AND MPI_C_FOUND)
   if(WARPNET_HAVE_CUDA)
     find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
@@ -86,8 +119,7 @@ if(WARPNET_MPI AND MPI_C_FOUND)
   elseif(WARPNET_HAVE_CUDA)
     message(STATUS "warpnet: no nccl.h, so MPI carries the GPUs' gradients")
   endif()
-  add_libraries(warpnet_mpi $<TARGET_OBJECTS:warpnet_objects> $<TARGET_OBJECTS:warpnet_mpi_objects>)
+  add_libraries(warpnet_mpi ${objects} $<TARGET_OBJECTS:warpnet_mpi_objects>)
   target_link_libraries(warpnet_mpi PUBLIC MPI::MPI_C)
   target_link_libraries(warpnet_mpi_shared PUBLIC MPI::MPI_C)
-  list(APPEND libraries warpnet_mpi)
 endif()

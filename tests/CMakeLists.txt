@@ -1,3 +1,8 @@
+add_subdirectory(core)
+if(WARPNET_CORE_ONLY)
+  return()
+endif()
+
 # All C suites are one program: warpnet_tests DEVICE [SUITE...]. Each test_NAME file is a suite.
 pkg_check_modules(CMOCKA IMPORTED_TARGET cmocka)
 if(NOT CMOCKA_FOUND)
@@ -6,19 +11,24 @@ if(NOT CMOCKA_FOUND)
 endif()
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.c *.cu)
-list(FILTER test_sources EXCLUDE REGEX "/tests/(programs|mpi|install)/")
+list(FILTER test_sources EXCLUDE REGEX "/tests/(core|programs|mpi|install)/")
 if(NOT WARPNET_HAVE_CUDA)
   list(FILTER test_sources EXCLUDE REGEX "\\.cu$")
 endif()
+if(APPLE) # whose linker has no --wrap
+  list(FILTER test_sources EXCLUDE REGEX "/test_faults\\.c$")
+endif()
 
+set_source_files_properties(support/stb.c PROPERTIES COMPILE_OPTIONS "${stb_flags};-O0")
 add_executable(warpnet_tests ${test_sources})
 set_target_properties(warpnet_tests PROPERTIES LINKER_LANGUAGE C)
 target_include_directories(warpnet_tests PRIVATE . ../src)
 target_link_libraries(warpnet_tests PRIVATE warpnet PkgConfig::CMOCKA ZLIB::ZLIB Threads::Threads)
-# For runtime/test_faults.c, which makes allocations fail.
-target_link_libraries(warpnet_tests PRIVATE PkgConfig::JANSSON PkgConfig::STB)
-target_link_options(warpnet_tests PRIVATE
-                    "LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=strdup,--wrap=free")
+target_link_libraries(warpnet_tests PRIVATE PkgConfig::JANSSON Iconv::Iconv warpnet_stb)
+if(NOT APPLE) # for runtime/test_faults.c, which makes allocations fail
+  target_link_options(warpnet_tests PRIVATE
+                      "LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=strdup,--wrap=free")
+endif()
 target_compile_definitions(warpnet_tests PRIVATE FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 if(WARPNET_HAVE_CUDA)
   target_compile_definitions(warpnet_tests PRIVATE WNI_HAVE_CUDA)
