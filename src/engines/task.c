@@ -48,7 +48,7 @@ static const char *describe_layers(const wni_training *t, wni_task *task)
             return "a layer has no bias, or is not in the optimizer";
         wni_task_layer *layer = &task->layers[task->layer_count];
         layer->inputs = task->outputs;
-        layer->outputs = task->outputs = (int32_t)wni_min(next->weight->shape.dims[0], INT32_MAX);
+        layer->outputs = task->outputs = (int32_t)wni_min(next->outputs, INT32_MAX);
         if (++next < end && next->kind == WNI_ACTIVATION)
             layer->activation = next++->activation;
         if (next < end && next->kind == WNI_DROPOUT)
@@ -56,7 +56,7 @@ static const char *describe_layers(const wni_training *t, wni_task *task)
         layer->draws_before = task->draws;
         task->draws += dropout_draws(layer->dropout, layer->outputs);
     }
-    if (next < end)
+    if (next < end || t->model->input.rank > 1)
         return "the model has more than dense layers, each followed by at most one activation and "
                "then one dropout";
     if (t->optimizer->count != 2 * task->layer_count)

@@ -155,36 +155,52 @@ static const char *formula_of(wn_activation activation)
     return formulas[activation];
 }
 
-/* Returns the buffer that holds the result. */
+/* Each of these writes the code of layer `i`, whose input is in the buffer `in`, and returns the
+ * buffer that holds its output. */
+typedef char (*layer_writer)(const header *h, const wni_layer *layer, int i, char in);
+
+static char put_dense(const header *h, const wni_layer *layer, int i, char in)
+{
+    char out = in == 'a' ? 'b' : 'a';
+    put(h, "    $_dense(%c, %" PRId64 ", %c, %" PRId64 ", $_weight%d, ", in,
+        wni_width(&layer->input), out, layer->outputs, i);
+    put(h, layer->bias ? "$_bias%d);\n" : "0);\n", i);
+    return out;
+}
+
+static char put_activation(const header *h, const wni_layer *layer, int i, char in)
+{
+    (void)i;
+    put(h,
+        "    for (long i = 0; i < %" PRId64 "; i++) { /* %s */\n"
+        "        float x = %c[i];\n        %c[i] = %s;\n    }\n",
+        wni_width(&layer->input), wni_layer_name(layer), in, in, formula_of(layer->activation));
+    return in;
+}
+
+static char put_layer_norm(const header *h, const wni_layer *layer, int i, char in)
+{
+    put(h, "    $_norm(%c, %" PRId64 ", %sf, $_weight%d, $_bias%d);\n", in,
+        wni_width(&layer->input), wni_show_float(WNI_NORM_EPSILON).text, i, i);
+    return in;
+}
+
+static char put_nothing(const header *h, const wni_layer *layer, int i, char in)
+{
+    (void)h, (void)layer, (void)i;
+    return in;
+}
+
+static const layer_writer writers[WNI_LAYER_KINDS] = {[WNI_DENSE] = put_dense,
+                                                      [WNI_ACTIVATION] = put_activation,
+                                                      [WNI_DROPOUT] = put_nothing,
+                                                      [WNI_LAYER_NORM] = put_layer_norm};
+
 static char put_layers(const header *h)
 {
     char in = 'a';
-    int64_t width = h->model->inputs;
-    for (int i = 0; i < h->model->layer_count; i++) {
-        const wni_layer *layer = &h->model->layers[i];
-        char out = in == 'a' ? 'b' : 'a';
-        switch (layer->kind) {
-        case WNI_DENSE:
-            put(h, "    $_dense(%c, %" PRId64 ", %c, %" PRId64 ", $_weight%d, ", in, width, out,
-                layer->weight->shape.dims[0], i);
-            put(h, layer->bias ? "$_bias%d);\n" : "0);\n", i);
-            width = layer->weight->shape.dims[0];
-            in = out;
-            break;
-        case WNI_ACTIVATION:
-            put(h,
-                "    for (long i = 0; i < %" PRId64 "; i++) { /* %s */\n"
-                "        float x = %c[i];\n        %c[i] = %s;\n    }\n",
-                width, wni_activation_name(layer->activation), in, in,
-                formula_of(layer->activation));
-            break;
-        case WNI_LAYER_NORM:
-            put(h, "    $_norm(%c, %" PRId64 ", %sf, $_weight%d, $_bias%d);\n", in, width,
-                wni_show_float(WNI_NORM_EPSILON).text, i, i);
-            break;
-        case WNI_DROPOUT: break;
-        }
-    }
+    for (int i = 0; i < h->model->layer_count; i++)
+        in = writers[h->model->layers[i].kind](h, &h->model->layers[i], i, in);
     return in;
 }
 
@@ -261,9 +277,9 @@ static void put_header(header *h, const wni_array *parameter)
         if (layer->bias)
             put_parameter(h, parameter++, "bias", i);
         norms |= layer->kind == WNI_LAYER_NORM;
-        if (layer->kind == WNI_DENSE && layer->weight) {
+        if (layer->kind == WNI_DENSE) {
             side = !side;
-            h->widths[side] = wni_max(h->widths[side], layer->weight->shape.dims[0]);
+            h->widths[side] = wni_max(h->widths[side], layer->outputs);
         }
     }
     put(h, "%s%s", dense_function, norms ? norm_function : "");
@@ -300,6 +316,10 @@ wn_status wn_export_c(const wn_model *model, const char *path, const wn_export_o
         wni_fail(ctx, WN_ERROR_SHAPE,
                  "the model has %" PRId64 " outputs, and its data had %" PRId64, model->outputs,
                  wni_preprocessing_outputs(h.p));
+    for (int i = 0; i < model->layer_count; i++)
+        if (!writers[model->layers[i].kind] || model->layers[i].input.rank > 1)
+            wni_fail(ctx, WN_ERROR_ARGUMENT, "layer %d, %s, cannot be exported", i,
+                     wni_layer_name(&model->layers[i]));
     wni_parcel parcel = {0};
     wni_io_error error = {0};
     wni_writer writer;

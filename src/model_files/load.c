@@ -6,7 +6,6 @@
 
 #include "data/preprocessing.h"
 #include "model_files/saved.h"
-#include "ops/elementwise/activation.h"
 
 /* The place of a parameter in an nn.Sequential, from a name like "layers.2.bias", and the length of
  * what comes before it. -1 for a name of another form. */
@@ -53,6 +52,8 @@ bool wni_saved_open(wn_context *ctx, wni_saved *saved, const char *path)
     if (!saved->archive.header)
         return wni_file_is_not(path, &saved->archive.file, wanted, &error) ||
                wni_relay(ctx, &error);
+    if (!(saved->taken = wni_calloc(ctx, saved->archive.count + 1, sizeof *saved->taken)))
+        return false;
     const char *text = json_string_value(json_object_get(saved->archive.metadata, "warpnet"));
     if (!text) {
         size_t length = 0;
@@ -81,6 +82,7 @@ bool wni_saved_open(wn_context *ctx, wni_saved *saved, const char *path)
 
 void wni_saved_close(wni_saved *saved)
 {
+    free(saved->taken);
     json_decref(saved->description);
     wni_archive_free(&saved->archive);
 }
@@ -92,6 +94,8 @@ wn_tensor *wni_saved_tensor(wn_context *ctx, const wni_saved *saved, const char 
     snprintf(full, sizeof full, "%s%s", saved->prefix, name);
     const char *path = saved->archive.path;
     const wni_array *array = wni_pick_array(ctx, &saved->archive, full);
+    if (array)
+        saved->taken[array - saved->archive.arrays] = true;
     if (array && array->element->kind != 'f')
         wni_fail(ctx, WN_ERROR_FORMAT, "%s: %s is of type %s, and weights are floats", path, full,
                  array->element->name);
@@ -101,44 +105,30 @@ wn_tensor *wni_saved_tensor(wn_context *ctx, const wni_saved *saved, const char 
     return wni_from_array(ctx, array, WN_FLOAT32, path);
 }
 
-static wn_tensor *read_parameter(wn_context *ctx, const wni_saved *saved, int layer,
-                                 const char *role, wn_shape shape)
-{
-    wni_name name;
-    snprintf(name.text, sizeof name.text, "%d.%s", layer / (1 + saved->listed), role);
-    return wni_saved_tensor(ctx, saved, name.text, shape);
-}
-
-static wn_tensor *next_parameter(const wn_model *model, const wni_saved *saved, const char *role,
+/* `name` is the model's own, such as "2.weight". */
+static wn_tensor *read_parameter(wn_context *ctx, const wni_saved *saved, const char *name,
                                  wn_shape shape)
 {
-    return read_parameter(model->object.ctx, saved, model->layer_count, role, shape);
+    char *rest, text[2 * sizeof(wni_name)];
+    long layer = strtol(name, &rest, 10);
+    snprintf(text, sizeof text, "%ld%s", layer / (1 + saved->listed), rest);
+    return wni_saved_tensor(ctx, saved, text, shape);
 }
 
-static void append_dense(wn_model *model, const wni_saved *saved, int64_t outputs, bool bias)
+/* Appends a layer with the file's parameters. Inside another layer, their names start `within`. */
+static void append_saved(wn_model *model, const wni_saved *saved, const char *within,
+                         wni_layer layer)
 {
-    wni_layer layer = {.kind = WNI_DENSE};
-    layer.weight = next_parameter(model, saved, "weight", WN_SHAPE(outputs, model->outputs));
-    layer.bias = bias ? next_parameter(model, saved, "bias", WN_SHAPE(outputs)) : NULL;
-    wni_append(model, layer);
-}
-
-static bool is_parameter(const wn_model *model, const wni_saved *saved, const char *name)
-{
-    size_t prefix;
-    long place = place_in_sequence(name, &prefix);
-    if (place < 0 || place >= wni_ceil_div(model->layer_count, 1 + saved->listed))
-        return false;
-    const wni_layer *layer = &model->layers[place * (1 + saved->listed)];
-    return (layer->weight && strcmp(name, name_at(saved, place, "weight").text) == 0) ||
-           (layer->bias && strcmp(name, name_at(saved, place, "bias").text) == 0);
-}
-
-static void append_layer_norm(wn_model *model, const wni_saved *saved)
-{
-    wni_layer layer = {.kind = WNI_LAYER_NORM};
-    layer.weight = next_parameter(model, saved, "weight", WN_SHAPE(model->outputs));
-    layer.bias = next_parameter(model, saved, "bias", WN_SHAPE(model->outputs));
+    wni_layer_plan plan = wni_plan_layer(model, &layer);
+    for (int bias = 0; bias < 2; bias++) {
+        const wni_parameter_plan *wanted = bias ? &plan.bias : &plan.weight;
+        wni_name name;
+        snprintf(name.text, sizeof name.text, "%.60s%d.%s", within, model->layer_count,
+                 bias ? "bias" : "weight");
+        if (wanted->start != WNI_ABSENT)
+            *(bias ? &layer.bias : &layer.weight) =
+                read_parameter(model->object.ctx, saved, name.text, wanted->shape);
+    }
     wni_append(model, layer);
 }
 
@@ -148,7 +138,7 @@ static void expect_no_other_arrays(const wn_model *model, const wni_saved *saved
     for (size_t i = 0; i < saved->archive.count && !model->object.ctx->status; i++) {
         const char *name = saved->archive.arrays[i].name;
         bool of_run = saved->description && strncmp(name, "training.", strlen("training.")) == 0;
-        if (!of_run && !is_parameter(model, saved, name))
+        if (!of_run && !saved->taken[i])
             wni_fail(model->object.ctx, WN_ERROR_FORMAT,
                      "%s holds %s, for which the model has no place", saved->archive.path, name);
     }
@@ -170,51 +160,81 @@ static void take_preprocessing(wn_model *model, const wni_saved *saved)
 
 /* ---- Our own files ---- */
 
-static bool append_described(wn_model *model, const wni_saved *saved, json_t *layer)
+static bool read_setting(json_t *json, const wni_setting *setting, wni_layer *layer)
 {
-    const char *kind;
-    json_int_t outputs;
-    int bias;
-    double rate;
-    if (json_unpack(layer, "{ss}", "kind", &kind))
-        return false;
-    if (strcmp(kind, "dense") == 0) {
-        if (json_unpack(layer, "{sI sb}", "outputs", &outputs, "bias", &bias) || outputs < 1)
-            return false;
-        append_dense(model, saved, outputs, bias);
-        return true;
+    void *value = (char *)layer + setting->offset;
+    switch (setting->type) {
+    case WNI_INT64_SETTING:
+        *(int64_t *)value = json_integer_value(json);
+        return json_is_integer(json) && *(int64_t *)value >= setting->least;
+    case WNI_FLOAT_SETTING:
+        *(float *)value = (float)json_number_value(json);
+        return json_is_number(json);
+    default: *(bool *)value = json_is_true(json); return json_is_boolean(json);
     }
-    if (strcmp(kind, "layer_norm") == 0) {
-        append_layer_norm(model, saved);
-        return true;
-    }
-    if (strcmp(kind, "dropout") == 0)
-        return !json_unpack(layer, "{sF}", "rate", &rate) && !wn_append_dropout(model, (float)rate);
-    for (wn_activation a = WN_IDENTITY; wni_activation_name(a); a++)
-        if (strcmp(kind, wni_activation_name(a)) == 0)
-            return !wn_append_activation(model, a);
-    return false;
 }
 
-static wn_model *build_described(wn_context *ctx, const wni_saved *saved)
+/* A layer's kind, its settings and the number of its members. */
+static bool read_layer(json_t *json, wni_layer *layer)
 {
-    json_int_t inputs = 0;
-    json_t *layers = NULL;
-    json_unpack(saved->description, "{sI so}", "inputs", &inputs, "layers", &layers);
-    if (inputs < 1 || !json_is_array(layers))
+    const char *kind = json_string_value(json_object_get(json, "kind"));
+    if (!kind || !wni_layer_named(kind, layer))
+        return false;
+    const wni_layer_type *type = wni_type_of(layer);
+    for (const wni_setting *setting = type->settings; setting->name; setting++)
+        if (!read_setting(json_object_get(json, setting->name), setting, layer))
+            return false;
+    size_t members = json_array_size(json_object_get(json, "members"));
+    layer->member_count = (int)members;
+    return type->members == WNI_NUMBERED_MEMBERS ? members >= 1 && members <= WNI_MOST_LAYERS
+                                                 : members == (type->members == WNI_ONE_MEMBER);
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): at most WNI_MOST_NESTING deep */
+static wn_model *build_layers(wn_context *ctx, const wni_saved *saved, json_t *layers,
+                              wn_shape input, const char *within, int depth)
+{
+    if (!json_is_array(layers) || depth > WNI_MOST_NESTING)
         blame_description(ctx, saved->archive.path);
     expect_few_layers(ctx, saved, (int64_t)json_array_size(layers) - 1);
-    wn_model *model = wn_sequential(ctx, inputs);
+    wn_model *model = wni_model_new(ctx, input);
     for (size_t i = 0; model && i < json_array_size(layers) && !ctx->status; i++) {
-        if (append_described(model, saved, json_array_get(layers, i)))
-            continue;
-        if (errno == ENOMEM)
-            blame_description(ctx, saved->archive.path);
-        wni_fail(ctx, WN_ERROR_FORMAT,
-                 "%s: layer %zu is damaged, or of a kind that needs a newer warpnet",
-                 saved->archive.path, i);
+        json_t *json = json_array_get(layers, i), *members = json_object_get(json, "members");
+        wni_layer layer;
+        if (!read_layer(json, &layer)) {
+            wni_fail(ctx, WN_ERROR_FORMAT,
+                     "%s: layer %s%zu is damaged, or of a kind that needs a newer warpnet",
+                     saved->archive.path, within, i);
+            break;
+        }
+        if (layer.member_count)
+            layer.members = wni_calloc(ctx, (size_t)layer.member_count, sizeof *layer.members);
+        for (int m = 0; layer.members && m < layer.member_count && !ctx->status; m++) {
+            wni_name inner;
+            snprintf(inner.text, sizeof inner.text,
+                     wni_type_of(&layer)->members == WNI_ONE_MEMBER ? "%.60s%d." : "%.60s%d.%d.",
+                     within, (int16_t)i, (int16_t)m);
+            layer.members[m] = build_layers(ctx, saved, json_array_get(members, (size_t)m),
+                                            wni_output_shape(model), inner.text, depth + 1);
+        }
+        append_saved(model, saved, within, layer);
+        free(layer.members);
     }
     return model;
+}
+
+/* "input_shape" is there only if a row has several axes. */
+static wn_model *build_described(wn_context *ctx, const wni_saved *saved)
+{
+    json_t *inputs = json_object_get(saved->description, "input_shape");
+    inputs = inputs ? inputs : json_object_get(saved->description, "inputs");
+    wn_shape shape = {.rank = (int)wni_min(wni_max((int64_t)json_array_size(inputs), 1), 3)};
+    for (int i = 0; i < shape.rank; i++) {
+        json_t *length = json_is_array(inputs) ? json_array_get(inputs, (size_t)i) : inputs;
+        if ((shape.dims[i] = json_integer_value(length)) < 1 || json_array_size(inputs) > 3)
+            blame_description(ctx, saved->archive.path);
+    }
+    return build_layers(ctx, saved, json_object_get(saved->description, "layers"), shape, "", 0);
 }
 
 /* ---- PyTorch's files ---- */
@@ -263,7 +283,10 @@ static wn_model *build_sequence(wn_context *ctx, const wni_saved *saved)
              model && model->layer_count < place * spacing && !ctx->status; first = false)
             wn_append_activation(model, first ? WN_RELU : WN_IDENTITY);
         if (model)
-            append_dense(model, saved, weight->shape.dims[0], find_at(saved, place, "bias"));
+            append_saved(model, saved, "",
+                         (wni_layer){.kind = WNI_DENSE,
+                                     .outputs = weight->shape.dims[0],
+                                     .has_bias = find_at(saved, place, "bias")});
     }
     if (!model)
         wni_fail(ctx, WN_ERROR_FORMAT,
@@ -301,13 +324,9 @@ void wni_saved_restore(wn_model *model, const wni_saved *saved)
 {
     wn_context *ctx = model->object.ctx;
     wn_tensor **read = wni_calloc(ctx, (size_t)model->parameter_count, sizeof *read);
-    for (int l = 0, i = 0; read && l < model->layer_count; l++) {
-        const wni_layer *layer = &model->layers[l];
-        if (layer->weight)
-            read[i++] = read_parameter(ctx, saved, l, "weight", layer->weight->shape);
-        if (layer->bias)
-            read[i++] = read_parameter(ctx, saved, l, "bias", layer->bias->shape);
-    }
+    for (int i = 0; read && i < model->parameter_count; i++)
+        read[i] = read_parameter(ctx, saved, wni_parameter_name(model, i).text,
+                                 model->parameters[i]->shape);
     expect_no_other_arrays(model, saved);
     take_preprocessing(model, saved);
     for (int i = 0; read && i < model->parameter_count && !ctx->status; i++)
@@ -317,7 +336,7 @@ void wni_saved_restore(wn_model *model, const wni_saved *saved)
 
 static bool has_parameters_at_even_places(const wn_model *model)
 {
-    bool even = true;
+    bool even = !model->nesting;
     for (int l = 0; l < model->layer_count; l++)
         even &= (model->layers[l].weight != NULL) == (l % 2 == 0);
     return even;

@@ -4,7 +4,6 @@
 
 #include "data/preprocessing.h"
 #include "model_files/saved.h"
-#include "ops/elementwise/activation.h"
 
 bool wni_pack_parameters(const wn_model *model, wni_parcel *parcel)
 {
@@ -20,28 +19,56 @@ bool wni_pack_parameters(const wn_model *model, wni_parcel *parcel)
     return !ctx->status;
 }
 
-static json_t *layer_to_json(const wni_layer *layer)
+/* Appends to an array. If memory has run out for either, frees both and gives NULL. */
+static json_t *grown(json_t *array, json_t *item)
 {
-    switch (layer->kind) {
-    case WNI_DENSE:
-        return json_pack("{ss sI sb}", "kind", "dense", "outputs",
-                         (json_int_t)layer->weight->shape.dims[0], "bias", layer->bias != NULL);
-    case WNI_ACTIVATION: return json_pack("{ss}", "kind", wni_activation_name(layer->activation));
-    case WNI_LAYER_NORM: return json_pack("{ss}", "kind", "layer_norm");
-    case WNI_DROPOUT: return json_pack("{ss sf}", "kind", "dropout", "rate", (double)layer->rate);
-    }
+    if (json_array_append_new(array, item) == 0)
+        return array;
+    json_decref(array);
     return NULL;
 }
 
+static json_t *setting_to_json(const wni_layer *layer, const wni_setting *setting)
+{
+    const void *value = (const char *)layer + setting->offset;
+    return setting->type == WNI_INT64_SETTING   ? json_integer(*(const int64_t *)value)
+           : setting->type == WNI_FLOAT_SETTING ? json_real(*(const float *)value)
+                                                : json_boolean(*(const bool *)value);
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): at most WNI_MOST_NESTING deep */
+static json_t *layer_to_json(const wni_layer *layer)
+{
+    json_t *json = json_pack("{ss}", "kind", wni_layer_name(layer));
+    int failed = 0;
+    for (const wni_setting *setting = wni_type_of(layer)->settings; setting->name; setting++)
+        failed |= json_object_set_new(json, setting->name, setting_to_json(layer, setting));
+    if (layer->member_count) {
+        json_t *members = json_array();
+        for (int m = 0; m < layer->member_count; m++)
+            members = grown(members, wni_layers_to_json(layer->members[m]));
+        failed |= json_object_set_new(json, "members", members);
+    }
+    if (failed)
+        json_decref(json);
+    return failed ? NULL : json;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): at most WNI_MOST_NESTING deep */
 json_t *wni_layers_to_json(const wn_model *model)
 {
     json_t *layers = json_array();
     for (int i = 0; i < model->layer_count; i++)
-        if (json_array_append_new(layers, layer_to_json(&model->layers[i]))) {
-            json_decref(layers);
-            return NULL;
-        }
+        layers = grown(layers, layer_to_json(&model->layers[i]));
     return layers;
+}
+
+static json_t *shape_to_json(const wn_shape *shape)
+{
+    json_t *dims = json_array();
+    for (int i = 0; i < shape->rank; i++)
+        dims = grown(dims, json_integer(shape->dims[i]));
+    return dims;
 }
 
 void wni_write_model(const wn_model *model, const wni_parcel *parcel, json_t *training,
@@ -50,8 +77,10 @@ void wni_write_model(const wn_model *model, const wni_parcel *parcel, json_t *tr
     wn_context *ctx = model->object.ctx;
     const wni_preprocessing *p = model->preprocessing;
     json_t *description =
-        json_pack("{si sI so so* sO*}", "version", WNI_FILE_VERSION, "inputs",
-                  (json_int_t)model->inputs, "layers", wni_layers_to_json(model), "preprocessing",
+        json_pack(model->input.rank == 1 ? "{si sI so* so so* sO*}" : "{si sI so so so* sO*}",
+                  "version", WNI_FILE_VERSION, "inputs", (json_int_t)model->inputs, "input_shape",
+                  model->input.rank == 1 ? NULL : shape_to_json(&model->input), "layers",
+                  wni_layers_to_json(model), "preprocessing",
                   p ? wni_preprocessing_to_json(ctx, p) : NULL, "training", training);
     char *text = wni_json_text(description);
     json_t *metadata = json_pack("{ss ss}", "format", "pt", "warpnet", text);

@@ -22,6 +22,7 @@ typedef struct {
     json_t *description; /* NULL in another program's file */
     char prefix[32];     /* what such a file has before each name, such as "layers." */
     bool listed;         /* its numbers count only dense layers, with an activation between each */
+    bool *taken;         /* for each array, whether it has been read */
 } wni_saved;
 
 /* Close it even if this fails. */

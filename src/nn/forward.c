@@ -7,21 +7,13 @@
 wn_tensor *wni_run_layers(const wn_model *model, const wn_tensor *x, bool training)
 {
     wn_tensor *y = wn_reshape(x, wn_shape_of(x)); /* a handle of our own, to end early */
-    for (int i = 0; y && i < model->layer_count; i++) {
-        const wni_layer *layer = &model->layers[i];
+    if (!model->layer_count)
+        return y;
+    wni_pass pass = {model->layers, model->layers + model->layer_count, training};
+    while (y && pass.next < pass.end) {
+        const wni_layer *layer = pass.next++;
         wn_tensor *before = y;
-        switch (layer->kind) {
-        case WNI_DENSE: {
-            wn_matmul_options dense = {.transpose_b = true, .bias = layer->bias};
-            if (i + 1 < model->layer_count && layer[1].kind == WNI_ACTIVATION)
-                dense.activation = model->layers[++i].activation;
-            y = wn_matmul_with(y, layer->weight, &dense);
-            break;
-        }
-        case WNI_ACTIVATION: y = wn_activate(y, layer->activation); break;
-        case WNI_LAYER_NORM: y = wn_layer_norm(y, layer->weight, layer->bias); break;
-        case WNI_DROPOUT: y = training ? wn_dropout(y, layer->rate) : y; break;
-        }
+        y = wni_type_of(layer)->forward(layer, y, &pass);
         if (y != before)
             wni_drop(before);
     }

@@ -1,17 +1,21 @@
 /* Building and copying models. */
 #include <inttypes.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "nn/dropout.h"
 #include "nn/model.h"
-#include "ops/elementwise/activation.h"
 #include "tensor/tape.h"
+
+_Static_assert(sizeof(wn_model) <= WNI_SLOT_BYTES, "a model lives in a slot");
 
 static void destroy(void *object)
 {
     wn_model *model = object;
+    for (int i = 0; i < model->layer_count; i++) {
+        for (int m = 0; m < model->layers[i].member_count; m++)
+            wni_drop(model->layers[i].members[m]);
+        free(model->layers[i].members);
+    }
     for (int i = 0; i < model->parameter_count; i++)
         wni_drop(model->parameters[i]);
     free(model->parameters);
@@ -24,30 +28,50 @@ static void destroy(void *object)
 
 const wni_kind wni_model_kind = {"model", destroy, NULL};
 
-static bool is_width(wn_context *ctx, int64_t width)
+bool wni_is_width(wn_context *ctx, int64_t width)
 {
     if (width < 1)
         wni_fail(ctx, WN_ERROR_SHAPE, "a width is %" PRId64 "; each must be 1 or more", width);
     return width >= 1;
 }
 
-static bool is_activation(wn_context *ctx, wn_activation activation)
+wn_model *wni_model_new(wn_context *ctx, wn_shape input)
 {
-    if (!wni_activation_name(activation))
-        wni_fail(ctx, WN_ERROR_ARGUMENT, "%d is no wn_activation", (int)activation);
-    return !ctx->status;
+    for (int i = 0; i < input.rank; i++)
+        wni_is_width(ctx, input.dims[i]);
+    int64_t count = input.rank == 1 ? input.dims[0] : wni_shape_count(ctx, &input);
+    wn_model *model = ctx->status ? NULL : wni_object_new(ctx, &wni_model_kind);
+    if (model) {
+        model->input = input;
+        model->inputs = model->outputs = count;
+        model->training = true;
+    }
+    return model;
 }
 
 wn_model *wn_sequential(wn_context *ctx, int64_t inputs)
 {
-    if (!wni_ready(ctx, __func__) || !is_width(ctx, inputs))
-        return NULL;
-    wn_model *model = wni_object_new(ctx, &wni_model_kind);
-    if (model) {
-        model->inputs = model->outputs = inputs;
-        model->training = true;
+    return wni_ready(ctx, __func__) ? wni_model_new(ctx, WN_SHAPE(inputs)) : NULL;
+}
+
+wni_layer_plan wni_plan_layer(const wn_model *model, wni_layer *layer)
+{
+    wn_context *ctx = model->object.ctx;
+    const wni_layer_type *type = wni_type_of(layer);
+    layer->input = layer->output = wni_output_shape(model);
+    if (type->shape && !ctx->status)
+        type->shape(ctx, layer);
+    return type->parameters && !ctx->status ? type->parameters(layer) : (wni_layer_plan){0};
+}
+
+static wn_tensor *draw(wn_context *ctx, const wni_parameter_plan *plan)
+{
+    switch (plan->start) {
+    case WNI_CONSTANT: return wn_full(ctx, plan->shape, plan->value);
+    case WNI_UNIFORM: return wn_uniform(ctx, plan->shape, -plan->value, plan->value);
+    case WNI_NORMAL: return wn_normal(ctx, plan->shape, 0, plan->value);
+    default: return NULL;
     }
-    return model;
 }
 
 static wn_tensor *add_parameter(wn_model *model, wn_tensor *t)
@@ -61,73 +85,66 @@ static wn_tensor *add_parameter(wn_model *model, wn_tensor *t)
     return held;
 }
 
+static void add_parameters(wn_model *model, wni_layer *layer, const wni_layer_plan *plan)
+{
+    wn_context *ctx = model->object.ctx;
+    wni_begin(ctx);
+    layer->first_parameter = model->parameter_count;
+    layer->weight = add_parameter(model, layer->weight ? layer->weight : draw(ctx, &plan->weight));
+    layer->bias = add_parameter(model, layer->bias ? layer->bias : draw(ctx, &plan->bias));
+    for (int m = 0; m < layer->member_count; m++)
+        for (int i = 0; i < layer->members[m]->parameter_count; i++)
+            add_parameter(model, layer->members[m]->parameters[i]);
+    while (ctx->status && model->parameter_count > layer->first_parameter)
+        wni_drop(model->parameters[--model->parameter_count]);
+    layer->parameter_count = model->parameter_count - layer->first_parameter;
+    wni_end(ctx, NULL);
+}
+
 wn_status wni_append(wn_model *model, wni_layer layer)
 {
     wn_context *ctx = model->object.ctx;
-    if (model->layer_count == WNI_MOST_LAYERS)
+    if (ctx->status)
+        return ctx->status;
+    int64_t all_layers = model->all_layers + 1, nesting = model->nesting;
+    for (int m = 0; m < layer.member_count; m++) {
+        all_layers += layer.members[m]->all_layers;
+        nesting = wni_max(nesting, layer.members[m]->nesting + 1);
+    }
+    if (all_layers > WNI_MOST_LAYERS)
         wni_fail(ctx, WN_ERROR_ARGUMENT, "a model has at most %d layers", WNI_MOST_LAYERS);
+    if (nesting > WNI_MOST_NESTING)
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "layers go at most %d deep inside layers",
+                 WNI_MOST_NESTING);
+    wni_layer_plan plan = wni_plan_layer(model, &layer);
+    int64_t outputs = ctx->status ? 0 : wni_shape_count(ctx, &layer.output);
     if (ctx->status || !wni_reserve(ctx, &model->layers, model->layer_count, sizeof layer))
         return ctx->status;
-    int before = model->parameter_count;
-    layer.weight = add_parameter(model, layer.weight);
-    layer.bias = add_parameter(model, layer.bias);
+    wn_model **members =
+        layer.member_count ? wni_calloc(ctx, (size_t)layer.member_count, sizeof *members) : NULL;
+    add_parameters(model, &layer, &plan);
     if (ctx->status) {
-        while (model->parameter_count > before)
-            wni_drop(model->parameters[--model->parameter_count]);
+        free(members);
         return ctx->status;
     }
+    for (int m = 0; members && m < layer.member_count; m++)
+        members[m] = wni_adopt(layer.members[m]);
+    layer.members = members;
     model->layers[model->layer_count++] = layer;
-    if (layer.weight)
-        model->outputs = layer.weight->shape.dims[0];
+    model->outputs = outputs;
+    model->all_layers = (int)all_layers;
+    model->nesting = (int)nesting;
     return WN_OK;
 }
 
-wn_status wn_append_dense(wn_model *model, int64_t outputs)
+wn_status wni_append_as(const char *call, wn_model *model, wni_layer layer)
 {
-    wn_context *ctx = wni_enter(__func__, model, &wni_model_kind);
-    if (!ctx || !is_width(ctx, outputs))
-        return wni_refusal(model);
-    wni_begin(ctx);
-    float bound = (float)(1 / sqrt((double)model->outputs));
-    wn_tensor *weight = wn_uniform(ctx, WN_SHAPE(outputs, model->outputs), -bound, bound);
-    wn_tensor *bias = wn_uniform(ctx, WN_SHAPE(outputs), -bound, bound);
-    wni_append(model, (wni_layer){.kind = WNI_DENSE, .weight = weight, .bias = bias});
-    wni_end(ctx, NULL);
-    return ctx->status;
-}
-
-wn_status wn_append_activation(wn_model *model, wn_activation activation)
-{
-    wn_context *ctx = wni_enter(__func__, model, &wni_model_kind);
-    if (!ctx || !is_activation(ctx, activation))
-        return wni_refusal(model);
-    return wni_append(model, (wni_layer){.kind = WNI_ACTIVATION, .activation = activation});
-}
-
-wn_status wn_append_dropout(wn_model *model, float rate)
-{
-    wn_context *ctx = wni_enter(__func__, model, &wni_model_kind);
-    if (!ctx || !wni_is_dropout_rate(ctx, rate))
-        return wni_refusal(model);
-    return wni_append(model, (wni_layer){.kind = WNI_DROPOUT, .rate = rate});
-}
-
-wn_status wn_append_layer_norm(wn_model *model)
-{
-    wn_context *ctx = wni_enter(__func__, model, &wni_model_kind);
-    if (!ctx)
-        return wni_refusal(model);
-    wni_begin(ctx);
-    wn_tensor *weight = wn_ones(ctx, WN_SHAPE(model->outputs));
-    wn_tensor *bias = wn_zeros(ctx, WN_SHAPE(model->outputs));
-    wni_append(model, (wni_layer){.kind = WNI_LAYER_NORM, .weight = weight, .bias = bias});
-    wni_end(ctx, NULL);
-    return ctx->status;
+    return wni_enter(call, model, &wni_model_kind) ? wni_append(model, layer) : wni_refusal(model);
 }
 
 wn_model *wn_mlp(wn_context *ctx, wn_shape widths, wn_activation activation)
 {
-    if (!wni_ready(ctx, __func__) || !is_activation(ctx, activation))
+    if (!wni_ready(ctx, __func__) || !wni_is_activation(ctx, activation))
         return NULL;
     if (widths.rank < 2 || widths.rank > WN_MAX_DIMS) {
         wni_fail(ctx, WN_ERROR_SHAPE, "got %d widths; give 2 to %d, from the inputs to the outputs",
@@ -161,11 +178,8 @@ wn_tensors wn_layer_parameters(const wn_model *model, int layer)
                  layer, model->layer_count);
         return (wn_tensors){0, NULL};
     }
-    int first = 0, count = 0;
-    for (int i = 0; i <= (layer < 0 ? layer + model->layer_count : layer); i++) {
-        first += count;
-        count = (model->layers[i].weight != NULL) + (model->layers[i].bias != NULL);
-    }
+    const wni_layer *own = &model->layers[layer < 0 ? layer + model->layer_count : layer];
+    int first = own->first_parameter, count = own->parameter_count;
     if (!count)
         wni_fail(ctx, WN_ERROR_ARGUMENT,
                  "layer %d has no parameters; activations count as layers, as wn_print_model shows",
@@ -181,29 +195,48 @@ wn_status wn_set_training(wn_model *model, bool training)
     return WN_OK;
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): at most WNI_MOST_NESTING deep */
+void wni_promise_dense_weights(const wn_model *model, bool promised)
+{
+    for (int i = 0; i < model->layer_count; i++) {
+        const wni_layer *layer = &model->layers[i];
+        if (layer->kind == WNI_DENSE)
+            wni_promise_single_use(layer->weight, promised);
+        for (int m = 0; m < layer->member_count; m++)
+            wni_promise_dense_weights(layer->members[m], promised);
+    }
+}
+
+static wn_tensor *copy_parameter(const wn_tensor *t)
+{
+    wn_tensor *copy = wn_trainable(wn_copy(wn_detach(t)));
+    if (copy)
+        copy->node->frozen = t->node->frozen;
+    return copy;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): at most WNI_MOST_NESTING deep */
 static wn_model *copy_layers(const wn_model *model, int start, int stop)
 {
     wn_context *ctx = model->object.ctx;
-    int64_t inputs = model->inputs;
-    int skipped = 0; /* parameters */
-    for (int i = 0; i < start; i++) {
-        const wni_layer *layer = &model->layers[i];
-        inputs = layer->weight ? layer->weight->shape.dims[0] : inputs;
-        skipped += (layer->weight != NULL) + (layer->bias != NULL);
-    }
     wni_begin(ctx);
-    wn_model *copy = wn_sequential(ctx, inputs);
+    wn_model *copy = wni_model_new(ctx, start ? model->layers[start].input : model->input);
     wn_set_training(copy, model->training);
     if (copy && stop - start == model->layer_count && (copy->preprocessing = model->preprocessing))
         ((wni_counted *)copy->preprocessing)->holders++;
-    for (int i = start; copy && i < stop; i++) {
+    for (int i = start; copy && i < stop && !ctx->status; i++) {
         wni_layer layer = model->layers[i];
-        layer.weight = wn_copy(wn_detach(layer.weight));
-        layer.bias = wn_copy(wn_detach(layer.bias));
-        wni_append(copy, layer);
+        layer.weight = copy_parameter(layer.weight);
+        layer.bias = copy_parameter(layer.bias);
+        if (layer.member_count)
+            layer.members = wni_calloc(ctx, (size_t)layer.member_count, sizeof *layer.members);
+        for (int m = 0; layer.members && m < layer.member_count; m++)
+            layer.members[m] = copy_layers(model->layers[i].members[m], 0,
+                                           model->layers[i].members[m]->layer_count);
+        if (layer.members || !layer.member_count)
+            wni_append(copy, layer);
+        free(layer.members);
     }
-    for (int i = 0; copy && i < copy->parameter_count; i++)
-        copy->parameters[i]->node->frozen = model->parameters[skipped + i]->node->frozen;
     return wni_end(ctx, copy);
 }
 
@@ -252,14 +285,33 @@ wn_status wn_assign_model(wn_model *to, const wn_model *from)
     return ctx->status;
 }
 
+/* The last layer whose parameters start at or before this one, by bisection. */
+static const wni_layer *owner_of(const wn_model *model, int parameter)
+{
+    int low = 0, high = model->layer_count;
+    while (high - low > 1) {
+        int middle = (low + high) / 2;
+        *(model->layers[middle].first_parameter <= parameter ? &low : &high) = middle;
+    }
+    return &model->layers[low];
+}
+
 wni_name wni_parameter_name(const wn_model *model, int index)
 {
-    const wn_tensor *t = model->parameters[index];
-    int place = 0;
-    while (model->layers[place].weight != t && model->layers[place].bias != t)
-        place++;
     wni_name name;
-    snprintf(name.text, sizeof name.text, "%d.%s", place,
-             model->layers[place].bias == t ? "bias" : "weight");
-    return name;
+    for (char *next = name.text, *end = next + sizeof name.text;;) {
+        const wni_layer *layer = owner_of(model, index);
+        next += snprintf(next, (size_t)(end - next), "%d.", (int)(layer - model->layers));
+        if (!layer->member_count) {
+            snprintf(next, (size_t)(end - next), "%s",
+                     model->parameters[index] == layer->bias ? "bias" : "weight");
+            return name;
+        }
+        int m = 0;
+        for (index -= layer->first_parameter; index >= layer->members[m]->parameter_count; m++)
+            index -= layer->members[m]->parameter_count;
+        if (wni_type_of(layer)->members == WNI_NUMBERED_MEMBERS)
+            next += snprintf(next, (size_t)(end - next), "%d.", m);
+        model = layer->members[m];
+    }
 }

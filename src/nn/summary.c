@@ -3,7 +3,6 @@
 #include <stdio.h>
 
 #include "nn/model.h"
-#include "ops/elementwise/activation.h"
 #include "tensor/tape.h"
 
 wn_status wn_print_model(const wn_model *model)
@@ -16,16 +15,10 @@ wn_status wn_print_model(const wn_model *model)
     for (int i = 0; i < model->layer_count; i++) {
         const wni_layer *layer = &model->layers[i];
         char kind[32];
-        if (layer->kind == WNI_DROPOUT)
-            snprintf(kind, sizeof kind, "dropout %.3g%%", 100 * layer->rate);
-        else
-            snprintf(kind, sizeof kind, "%s",
-                     layer->kind == WNI_DENSE        ? "dense"
-                     : layer->kind == WNI_LAYER_NORM ? "layer_norm"
-                                                     : wni_activation_name(layer->activation));
-        width = layer->weight ? layer->weight->shape.dims[0] : width;
-        printf("%5d  %-14s %8" PRId64, i, kind, width);
-        wn_tensors own = layer->weight ? wn_layer_parameters(model, i) : (wn_tensors){0};
+        snprintf(kind, sizeof kind, layer->kind == WNI_DROPOUT ? "%s %.3g%%" : "%s",
+                 wni_layer_name(layer), 100 * layer->rate);
+        printf("%5d  %-14s %8" PRId64, i, kind, wni_width(&layer->output));
+        wn_tensors own = layer->parameter_count ? wn_layer_parameters(model, i) : (wn_tensors){0};
         int64_t count = 0, before = frozen;
         for (int k = 0; k < own.count; k++) {
             count += own.items[k]->count;

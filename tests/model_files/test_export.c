@@ -60,7 +60,7 @@ TEST(every_layer_is_exported)
     for (int i = 0; i < model->parameter_count; i++) /* the norm's are all 1 and 0 at first */
         wn_assign(model->parameters[i], wn_uniform(ctx, model->parameters[i]->shape, -1, 1));
     wn_tensor *no_bias = wn_uniform(ctx, WN_SHAPE(4, model->outputs), -9, 9);
-    wni_append(model, (wni_layer){.kind = WNI_DENSE, .weight = no_bias});
+    wni_append(model, (wni_layer){.kind = WNI_DENSE, .outputs = 4, .weight = no_bias});
     char *printed = run_exported(model, "best = pump_predict((float[]){1, -2, 0.5f}, y);");
     wn_tensor *x = wn_tensor_from(ctx, WN_SHAPE(1, 3), (float[]){1, -2, 0.5f});
     assert_printed(printed, "", wn_predict(model, x));

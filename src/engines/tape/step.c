@@ -10,11 +10,8 @@ enum { MANY = 16 }; /* steps in one graph: launching costs about as much as a sm
 /* Unless the user's loss also reads them, a dense layer's weights take part in one matmul. */
 static void promise_single_use(const wni_training *t, bool promised)
 {
-    if (t->options->loss.function || wni_ranks_of(t->ctx))
-        return;
-    for (int i = 0; i < t->model->layer_count; i++)
-        if (t->model->layers[i].kind == WNI_DENSE)
-            wni_promise_single_use(t->model->layers[i].weight, promised);
+    if (!t->options->loss.function && !wni_ranks_of(t->ctx))
+        wni_promise_dense_weights(t->model, promised);
 }
 
 static void step(const wni_training *t, int64_t rows)

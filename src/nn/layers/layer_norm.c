@@ -1,0 +1,22 @@
+/* Layer normalisation as a layer, with a learned scale and shift. */
+#include "nn/model.h"
+
+static wni_layer_plan parameters(const wni_layer *layer)
+{
+    wn_shape shape = WN_SHAPE(wni_width(&layer->input));
+    return (wni_layer_plan){{WNI_CONSTANT, 1, shape}, {WNI_CONSTANT, 0, shape}};
+}
+
+static wn_tensor *forward(const wni_layer *layer, wn_tensor *x, wni_pass *pass)
+{
+    (void)pass;
+    return wn_layer_norm(x, layer->weight, layer->bias);
+}
+
+const wni_layer_type wni_layer_norm_layer = {"layer_norm", .parameters = parameters,
+                                             .forward = forward};
+
+wn_status wn_append_layer_norm(wn_model *model)
+{
+    return wni_append_as(__func__, model, (wni_layer){.kind = WNI_LAYER_NORM});
+}
