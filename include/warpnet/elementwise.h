@@ -47,7 +47,8 @@ typedef enum {
     WN_SIGMOID,
     WN_TANH,
     WN_GELU, /* the exact form, with erf */
-    WN_SILU
+    WN_SILU,
+    WN_SINE /* sin(x); a SIREN's factor of 30 goes into the weights or the inputs */
 } wn_activation;
 
 /* This is how to take a tanh or a sigmoid, too. */

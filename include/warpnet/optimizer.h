@@ -17,6 +17,9 @@ typedef struct {
 
 wn_optimizer *wn_sgd(wn_tensors parameters, const wn_sgd_options *options);
 
+/* An option that is 0 takes its default. This asks for a beta of 0. */
+#define WN_ZERO 1e-37f
+
 typedef struct {
     float lr;           /* required */
     float beta1, beta2; /* default 0.9 and 0.999 */

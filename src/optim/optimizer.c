@@ -39,8 +39,8 @@ static wn_optimizer *create(wn_context *ctx, wn_tensors parameters, wni_update_r
 {
     if (!(lr > 0 && lr <= FLT_MAX))
         wni_fail(ctx, WN_ERROR_ARGUMENT, "lr is %g; set the learning rate to a number above 0", lr);
-    expect_below(ctx, rule.adamw ? "beta1" : "momentum", rule.beta1, 1);
-    expect_below(ctx, "beta2", rule.beta2, 1);
+    if (!rule.adamw)
+        expect_below(ctx, "momentum", rule.beta1, 1);
     expect_below(ctx, "epsilon", rule.epsilon, INFINITY);
     expect_below(ctx, "weight_decay", rule.weight_decay, INFINITY);
     expect_below(ctx, "clip_norm", clip_norm, INFINITY);
@@ -80,14 +80,25 @@ wn_optimizer *wn_sgd(wn_tensors parameters, const wn_sgd_options *options)
     return ctx ? create(ctx, parameters, rule, o.lr, o.clip_norm) : NULL;
 }
 
+static float beta_of(wn_context *ctx, const char *name, float given, float usual)
+{
+    if (!(given >= 0 && given < 1))
+        wni_fail(ctx, WN_ERROR_ARGUMENT,
+                 "%s is %g; give more than 0 and less than 1, or WN_ZERO for 0 (0 itself means %g)",
+                 name, given, usual);
+    return given == 0 ? usual : given == WN_ZERO ? 0 : given;
+}
+
 wn_optimizer *wn_adamw(wn_tensors parameters, const wn_adamw_options *options)
 {
     wn_context *ctx = wni_operands(__func__, parameters, true);
+    if (!ctx)
+        return NULL;
     wn_adamw_options o = options ? *options : (wn_adamw_options){0};
     wni_update_rule rule = {.adamw = true,
-                            .beta1 = o.beta1 != 0 ? o.beta1 : 0.9f,
-                            .beta2 = o.beta2 != 0 ? o.beta2 : 0.999f,
+                            .beta1 = beta_of(ctx, "beta1", o.beta1, 0.9f),
+                            .beta2 = beta_of(ctx, "beta2", o.beta2, 0.999f),
                             .epsilon = o.epsilon != 0 ? o.epsilon : 1e-8f,
                             .weight_decay = o.weight_decay};
-    return ctx ? create(ctx, parameters, rule, o.lr, o.clip_norm) : NULL;
+    return create(ctx, parameters, rule, o.lr, o.clip_norm);
 }

@@ -229,3 +229,29 @@ TEST(integers_expand_without_rounding)
     assert_values(wn_expand(column, WN_SHAPE(2, 3)), 0, INT32_MAX, INT32_MAX, INT32_MAX, -7, -7,
                   -7);
 }
+
+TEST(activations_keep_their_gradient_far_from_zero)
+{
+    const wn_activation like_relu[] = {WN_RELU, WN_GELU, WN_SILU};
+    for (int i = 0; i < 3; i++) {
+        wn_tensor *x = wn_zeros(ctx, WN_SHAPE(4));
+        wn_set(x, (float[]){2e7f, 3e38f, -2e7f, -3e38f}, 4);
+        wn_backward(wn_sum(wn_activate(wn_trainable(x), like_relu[i]), WN_ALL));
+        assert_values(wn_grad(x), 0, 1, 1, 0, 0);
+    }
+}
+
+TEST(the_sine_activation_is_close_far_from_zero_and_bounded_everywhere)
+{
+    wn_tensor *x = wn_trainable(wn_uniform(ctx, WN_SHAPE(20000), -10000, 10000));
+    wn_tensor *y = wn_activate(x, WN_SINE);
+    wn_backward(wn_sum(y, WN_ALL));
+    const double *at = values_of(x), *sines = values_of(y), *cosines = values_of(wn_grad(x));
+    for (int i = 0; i < 20000; i++) {
+        assert_near(sines[i], sin(at[i]), 2e-7);
+        assert_near(cosines[i], cos(at[i]), 2e-7);
+    }
+    wn_tensor *huge = wn_exp(wn_uniform(ctx, WN_SHAPE(1000), 9, 88));
+    assert_true(wn_item(wn_max(wn_abs(wn_activate(huge, WN_SINE)), WN_ALL)) < 1 + 2e-7);
+    assert_true(isnan(wn_item(wn_activate(wn_full(ctx, WN_SCALAR, INFINITY), WN_SINE))));
+}

@@ -95,6 +95,7 @@ EACH(sigmoid, 1, wn_activate(a, WN_SIGMOID), (1 + tanh(a / 2)) / 2, SIZES(single
 EACH(tanh, 1, wn_activate(a, WN_TANH), tanh(a), SIZES(singles))
 EACH(gelu, 1, wn_activate(a, WN_GELU), (1 + erf(a / sqrt(2))) * a / 2, SIZES(singles))
 EACH(silu, 1, wn_activate(a, WN_SILU), a / (1 + exp(-a)), SIZES(singles))
+EACH(sine, 1, wn_activate(a, WN_SINE), sin(a), SIZES(singles), .inputs = {{WN_FLOAT32, -50, 50, false}}, .tolerance = 2e-7)
 EACH(where, 3, wn_where(wn_cast(a, WN_FLOAT32), b, c), a ? b : c, SIZES(triples), .inputs = {{WN_INT32, -1, 2, false}})
 EACH(equal, 2, wn_equal(a, b), a == b, SIZES(pairs), .inputs = {HUGE_INTS, HUGE_INTS})
 EACH(not_equal, 2, wn_not_equal(a, b), a != b, SIZES(pairs), .inputs = {BYTES, BYTES})

@@ -122,3 +122,18 @@ TEST(settings_out_of_range_are_refused)
     assert_null(wn_sgd(WN_TENSORS(wn_detach(w)), &(wn_sgd_options){.lr = 1}));
     assert_error(WN_ERROR_ARGUMENT, "pass it to wn_trainable first");
 }
+
+TEST(a_beta_of_zero_can_be_asked_for)
+{
+    wn_tensor *w = wn_trainable(wn_zeros(ctx, WN_SCALAR));
+    assert_null(wn_adamw(WN_TENSORS(w), &(wn_adamw_options){.lr = 1, .beta1 = -1}));
+    assert_error(WN_ERROR_ARGUMENT, "WN_ZERO for 0");
+    wn_optimizer *signs =
+        wn_adamw(WN_TENSORS(w), &(wn_adamw_options){.lr = 1, .beta1 = WN_ZERO, .beta2 = WN_ZERO});
+    const float grads[] = {100, -1, -3};
+    for (int i = 0; i < 3; i++) { /* with no memory, a step is the sign of its gradient */
+        wn_backward(wn_mul_scalar(w, grads[i]));
+        wn_step(signs);
+    }
+    assert_near(wn_item(w), 1, 1e-5);
+}

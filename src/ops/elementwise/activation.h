@@ -1,5 +1,5 @@
-/* The activations: the one table that the CPU code, the plain kernels, the matrix products and the
- * fused engine are all compiled from. */
+/* The activations: the one table that the CPU code, the plain kernels, the matmuls and the fused
+ * engines are all compiled from. */
 #ifndef WNI_ACTIVATION_H
 #define WNI_ACTIVATION_H
 
@@ -12,6 +12,26 @@
 #define wni_sigmoid(x) (1.0f / (1.0f + expf(-(x))))
 #define wni_normal_below(x) (0.5f * erfcf(-0.70710678f * (x)))
 
+/* sin(x + phase * pi), for a phase of 0 or 1/2. libm's sinf has a slow path for huge arguments,
+ * which keeps a CPU loop from being vectorised and gives every kernel around it local memory. This
+ * is within 2e-7 up to |x| = 10,000, and beyond that within the spacing of the floats around x. */
+WNI_FORMULA float wni_shifted_sin(float x, float phase)
+{
+    /* Cody-Waite reduction to r = x + (phase - k) pi, with pi in three parts. The first two are
+     * short, so that their multiples are exact. */
+    float k = rintf(x * 0.318309886f + phase), q = k - phase;
+    float r = x - q * 3.140625f - q * 9.675025940e-4f - q * 1.509957990e-7f;
+    r = r > 1.575f ? 1.575f : r < -1.575f ? -1.575f : r; /* for a large x, k may be off */
+    r = 0.5f * k == rintf(0.5f * k) ? r : -r;
+    float s = r * r; /* a minimax polynomial, on a little more than [-pi/2, pi/2] */
+    return r + r * s * (-0.1666666f + s * (8.333062e-3f + s * (-1.9809276e-4f + s * 2.605018e-6f)));
+}
+
+WNI_FORMULA float wni_sin(float x)
+{
+    return wni_shifted_sin(x, 0);
+}
+
 /* X(constant, name in files, whether the derivative needs x, y from x, dy/dx from x and y) */
 #define WNI_ACTIVATIONS(X)                                                                         \
     X(WN_IDENTITY, "identity", false, x, 1.0f)                                                     \
@@ -21,7 +41,8 @@
     X(WN_TANH, "tanh", false, tanhf(x), 1.0f - y * y)                                              \
     X(WN_GELU, "gelu", true, wni_normal_below(x) * x,                                              \
       wni_normal_below(x) + 0.39894228f * x * expf(-0.5f * x * x))                                 \
-    X(WN_SILU, "silu", true, wni_sigmoid(x) * x, wni_sigmoid(x) * (1.0f + x - y))
+    X(WN_SILU, "silu", true, wni_sigmoid(x) * x, wni_sigmoid(x) * (1.0f + (x - y)))                \
+    X(WN_SINE, "sine", true, wni_sin(x), wni_shifted_sin(x, 0.5f))
 
 WNI_FORMULA float wni_activation_value(wn_activation activation, float x)
 {

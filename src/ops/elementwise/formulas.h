@@ -37,6 +37,7 @@ WNI_FORMULA float wni_brightness(uint8_t pixel)
     X(ADD, float, float, 2, true, a + b)                                                           \
     X(SUB, float, float, 2, true, a - b)                                                           \
     X(MUL, float, float, 2, true, (a * b))                                                         \
+    X(MUL_THREE, float, float, 3, false, (a * b * c * (float)mode))                                \
     X(DIV, float, float, 2, true, a / b)                                                           \
     X(BACK_DIVISOR, float, float, 3, true, -(b / c / c) * a)                                       \
     X(POW, float, float, 2, true, b == 2 ? a * a : powf(a, b))                                     \
