@@ -23,7 +23,7 @@ typedef struct {
     const char *device;        /* "auto" (default), "cpu", "cuda" or "cuda:N" */
     uint64_t seed;             /* the same seed, device and build give the same bits */
     wn_precision precision;    /* default: WN_FP32 */
-    int threads;               /* of the CPU backend; default: OpenMP's */
+    int threads;               /* on the host; default: OMP_NUM_THREADS, else one a usable core */
     wn_error_handler on_error; /* called for each first error; default: print it to stderr */
     wn_note_handler on_note;   /* called for each note; default: print it to stderr */
     void *user;                /* passed to both */

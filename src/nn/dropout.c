@@ -1,16 +1,27 @@
 /* Dropout is a multiplication by a random mask, so its gradient is that of wn_mul. */
 #include "nn/dropout.h"
 #include "ops/random/claim.h"
+#include "runtime/parallel.h"
 #include "tensor/tensor.h"
+
+typedef struct {
+    const wni_dropout_args *mask;
+    uint64_t counter; /* of the first draw */
+} claimed;
+
+static void fill_mask(const void *arguments, const wni_machine *machine, int64_t first, int64_t end)
+{
+    const claimed *c = arguments;
+    for (int64_t draw = first; draw < end; draw++)
+        wni_dropout_fill(c->mask, machine->state->seed, c->counter, draw);
+}
 
 static void mask_cpu(const void *arguments, const wni_machine *machine)
 {
     const wni_dropout_args *a = arguments;
     int64_t draws = wni_dropout_draws(a->rows, a->width);
-    uint64_t first = wni_claim(machine->state, (uint64_t)draws);
-#pragma omp parallel for num_threads(machine->threads) if (draws > 4096)
-    for (int64_t draw = 0; draw < draws; draw++)
-        wni_dropout_fill(a, machine->state->seed, first, draw);
+    claimed c = {a, wni_claim(machine->state, (uint64_t)draws)};
+    wni_parallel_for(machine, draws, 1024, fill_mask, &c);
 }
 
 static const wni_kernel mask_kernel = {"dropout", sizeof(wni_dropout_args), mask_cpu,

@@ -1,14 +1,19 @@
 /* Layer normalisation as an op. */
 #include "nn/layer_norm.h"
+#include "runtime/parallel.h"
 #include "tensor/tape.h"
+
+static void norm_rows(const void *arguments, const wni_machine *machine, int64_t first, int64_t end)
+{
+    (void)machine;
+    for (int64_t row = first; row < end; row++)
+        wni_norm_row(arguments, row, 0, 1);
+}
 
 static void norm_cpu(const void *arguments, const wni_machine *machine)
 {
     const wni_norm_args *a = arguments;
-    (void)machine;
-#pragma omp parallel for num_threads(machine->threads) if (a->rows * a->width > 16384)
-    for (int64_t row = 0; row < a->rows; row++)
-        wni_norm_row(a, row, 0, 1);
+    wni_parallel_for(machine, a->rows, wni_grain(8192, a->width), norm_rows, a);
 }
 
 static const wni_kernel norm_kernel = {"layer_norm", sizeof(wni_norm_args), norm_cpu,
@@ -16,7 +21,7 @@ static const wni_kernel norm_kernel = {"layer_norm", sizeof(wni_norm_args), norm
 
 enum { X, WEIGHT, BIAS };
 
-static wn_tensor *launch(wn_tensor *const *in, const wn_tensor *grad, wn_tensor *products)
+static wn_tensor *launch(wn_tensor *const *in, const wn_tensor *grad, wn_tensor *weight_terms)
 {
     const wn_tensor *x = in[X];
     int64_t width = x->shape.dims[x->shape.rank - 1];
@@ -25,7 +30,7 @@ static wn_tensor *launch(wn_tensor *const *in, const wn_tensor *grad, wn_tensor 
         wni_launch(x->object.ctx, &norm_kernel,
                    &(wni_norm_args){x->count / width, width, wni_read(x), wni_read(in[WEIGHT]),
                                     wni_read(in[BIAS]), wni_read(grad), wni_write(result),
-                                    wni_write(products)});
+                                    wni_write(weight_terms)});
     return result;
 }
 

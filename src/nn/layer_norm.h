@@ -13,7 +13,7 @@ typedef struct {
     const float *x, *weight, *bias; /* the last two may be NULL */
     const float *grad;              /* of the output; NULL going forward */
     float *result;                  /* the output, or the gradient of x */
-    float *products;                /* or NULL: their sum over the rows is the weight's gradient */
+    float *weight_terms;            /* or NULL: their sum over the rows is the weight's gradient */
 } wni_norm_args;
 
 /* The mean over a row, from the sum of this thread's part of it. */
@@ -50,8 +50,8 @@ WNI_FORMULA void wni_norm_row(const wni_norm_args *a, int64_t row, int lane, int
     float turn = grad ? (float)wni_row_mean(turns, a->width) * scale : 0;
     for (int64_t i = lane; i < a->width; i += lanes) {
         float normal = (x[i] - high - low) * scale, weight = a->weight ? a->weight[i] : 1;
-        if (grad && a->products)
-            a->products[first + i] = grad[i] * normal;
+        if (grad && a->weight_terms)
+            a->weight_terms[first + i] = grad[i] * normal;
         a->result[first + i] = grad ? scale * (grad[i] * weight - pull - normal * turn)
                                     : normal * weight + (a->bias ? a->bias[i] : 0);
     }

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "nn/loss.h"
+#include "runtime/parallel.h"
 #include "tensor/tape.h"
 
 static wni_accumulator class_row_cpu(const wni_loss_args *a, int64_t r, wni_state *state)
@@ -41,20 +42,30 @@ static wni_accumulator number_cpu(const wni_loss_args *a, int64_t i)
     return (wni_accumulator){term.loss, 1, wni_number_is_right(output, target)};
 }
 
-static void loss_cpu(const void *arguments, const wni_machine *machine)
+static int64_t part_count(const wni_loss_args *a)
+{
+    return wni_min(WNI_LOSS_PARTS, wni_ceil_div(a->rows * a->width, 4096));
+}
+
+static void sum_parts(const void *arguments, const wni_machine *machine, int64_t first, int64_t end)
 {
     const wni_loss_args *a = arguments;
     bool classes = a->rule.kind == WN_CROSS_ENTROPY;
     int64_t items = classes ? a->rows : a->rows * a->width;
-    int64_t parts = wni_min(WNI_LOSS_PARTS, wni_ceil_div(a->rows * a->width, 4096));
-    int64_t each = wni_ceil_div(items, parts);
-#pragma omp parallel for num_threads(machine->threads) if (parts > 1)
-    for (int64_t p = 0; p < parts; p++) {
+    int64_t each = wni_ceil_div(items, part_count(a));
+    for (int64_t p = first; p < end; p++) {
         wni_accumulator part = {0};
         for (int64_t i = p * each; i < wni_min(items, (p + 1) * each); i++)
             wni_accumulate(&part, classes ? class_row_cpu(a, i, machine->state) : number_cpu(a, i));
         a->parts[p] = part;
     }
+}
+
+static void loss_cpu(const void *arguments, const wni_machine *machine)
+{
+    const wni_loss_args *a = arguments;
+    int64_t parts = part_count(a);
+    wni_parallel_for(machine, parts, 1, sum_parts, a);
     wni_accumulator total = {0};
     for (int64_t p = 0; p < parts; p++)
         wni_accumulate(&total, a->parts[p]);

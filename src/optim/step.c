@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "optim/optimizer.h"
+#include "runtime/parallel.h"
 #include "tensor/tape.h"
 
 static void clock_cpu(const void *arguments, const wni_machine *machine)
@@ -44,13 +45,13 @@ wn_status wn_set_lr(wn_optimizer *optimizer, float lr)
     return ctx->status;
 }
 
-enum { PIECE = WNI_UPDATE_PIECE, PIECES_FOR_THREADS = 32 };
+enum { SEGMENT = WNI_UPDATE_SEGMENT, GRAIN = 16 };
 
 /* The loop is written out for each kind of rule, since one that branches is not vectorised. */
-WNI_VECTORIZED static void update_piece(wni_update_rule rule, wni_step_sizes sizes, float scale,
-                                        const wni_update_item *item, int64_t start, int64_t count)
+WNI_VECTORIZED static void update_segment(wni_update_rule rule, wni_step_sizes sizes, float scale,
+                                          const wni_update_item *item, int64_t start, int64_t count)
 {
-    float unkept[PIECE];
+    float unkept[SEGMENT];
     float *weights = item->weights + start, *grads = item->grads + start;
     float *first = item->moments[0] ? item->moments[0] + start
                                     : memset(unkept, 0, (size_t)count * sizeof(float));
@@ -70,39 +71,47 @@ WNI_VECTORIZED static void update_piece(wni_update_rule rule, wni_step_sizes siz
 #undef UPDATE_ALL
 }
 
-static void update_cpu(const void *arguments, const wni_machine *machine)
+static void update_segments(const void *arguments, const wni_machine *machine, int64_t first,
+                            int64_t end)
 {
     const wni_update_args *a = arguments;
-    int64_t pieces = wni_update_pieces(a);
     float scale = wni_clip_scale(a);
-#pragma omp parallel for num_threads(machine->threads) if (pieces > PIECES_FOR_THREADS)
-    for (int64_t piece = 0; piece < pieces; piece++) {
+    for (int64_t segment = first; segment < end; segment++) {
         int64_t start;
-        const wni_update_item *item = wni_find_piece(a, piece, &start);
-        int64_t count = wni_min(PIECE, item->count - start);
+        const wni_update_item *item = wni_find_segment(a, segment, &start);
+        int64_t count = wni_min(SEGMENT, item->count - start);
         if (!machine->state->halted)
-            update_piece(a->rule, a->clock->sizes, scale, item, start, count);
+            update_segment(a->rule, a->clock->sizes, scale, item, start, count);
         if (!item->keeps_grads)
             memset(item->grads + start, 0, (size_t)count * sizeof(float));
     }
 }
 
-static void squares_cpu(const void *arguments, const wni_machine *machine)
+static void update_cpu(const void *arguments, const wni_machine *machine)
+{
+    wni_parallel_for(machine, wni_update_segments(arguments), GRAIN, update_segments, arguments);
+}
+
+static void square_segments(const void *arguments, const wni_machine *machine, int64_t first,
+                            int64_t end)
 {
     const wni_update_args *a = arguments;
-    int64_t pieces = wni_update_pieces(a);
     (void)machine;
-#pragma omp parallel for num_threads(machine->threads) if (pieces > PIECES_FOR_THREADS)
-    for (int64_t piece = 0; piece < pieces; piece++) {
+    for (int64_t segment = first; segment < end; segment++) {
         int64_t start;
-        const wni_update_item *item = wni_find_piece(a, piece, &start);
-        int64_t end = wni_min(start + PIECE, item->count);
+        const wni_update_item *item = wni_find_segment(a, segment, &start);
+        int64_t stop = wni_min(start + SEGMENT, item->count);
         float sum = 0;
 #pragma omp simd reduction(+ : sum)
-        for (int64_t i = start; i < end; i++)
+        for (int64_t i = start; i < stop; i++)
             sum += item->grads[i] * item->grads[i];
-        a->squares[piece] = sum;
+        a->squares[segment] = sum;
     }
+}
+
+static void squares_cpu(const void *arguments, const wni_machine *machine)
+{
+    wni_parallel_for(machine, wni_update_segments(arguments), GRAIN, square_segments, arguments);
 }
 
 static const wni_kernel update_kernel = {"optimizer_update", sizeof(wni_update_args), update_cpu,
@@ -135,7 +144,7 @@ static void sweep(wn_optimizer *optimizer, const wni_kernel *kernel, wn_tensor *
         if (arguments.item_count == WNI_UPDATES_A_LAUNCH || (last && arguments.item_count)) {
             wni_launch(optimizer->object.ctx, kernel, &arguments);
             if (kernel == &squares_kernel)
-                arguments.squares += wni_update_pieces(&arguments);
+                arguments.squares += wni_update_segments(&arguments);
             arguments.item_count = 0;
         }
     }
@@ -143,10 +152,10 @@ static void sweep(wn_optimizer *optimizer, const wni_kernel *kernel, wn_tensor *
 
 static wn_tensor *squared_norm(wn_optimizer *optimizer)
 {
-    int64_t pieces = 0;
+    int64_t segments = 0;
     for (wni_tracked *t = optimizer->tracked; t < optimizer->tracked + optimizer->count; t++)
-        pieces += is_live(t) ? wni_ceil_div(t->parameter->count, PIECE) : 0;
-    wn_tensor *squares = wni_empty(optimizer->object.ctx, WN_SHAPE(pieces), WN_FLOAT32);
+        segments += is_live(t) ? wni_ceil_div(t->parameter->count, SEGMENT) : 0;
+    wn_tensor *squares = wni_empty(optimizer->object.ctx, WN_SHAPE(segments), WN_FLOAT32);
     if (squares)
         sweep(optimizer, &squares_kernel, squares);
     return wn_sum(squares, WN_ALL);

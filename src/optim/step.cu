@@ -1,9 +1,10 @@
-/* One launch updates many tensors. They are cut into pieces, laid end to end, and a block takes one
- * piece. Each thread loads all its elements before it stores any, to have many loads in flight. */
+/* One launch updates many tensors. They are cut into segments, laid end to end, and a block takes
+ * one segment. Each thread loads all its elements before it stores any, to have many loads in
+ * flight. */
 #include "optim/update.h"
 #include "runtime/kernel.cuh"
 
-constexpr int THREADS = 256, EACH = WNI_UPDATE_PIECE / THREADS;
+constexpr int THREADS = 256, EACH = WNI_UPDATE_SEGMENT / THREADS;
 
 static __global__ void act_on_clock(wni_clock_args a, const wni_state *state)
 {
@@ -22,7 +23,7 @@ static __global__ void sum_squares(const __grid_constant__ wni_update_args a)
     pdl_wait_and_trigger();
     __shared__ float of_warp[THREADS / WARP];
     int64_t start;
-    const wni_update_item *item = wni_find_piece(&a, blockIdx.x, &start);
+    const wni_update_item *item = wni_find_segment(&a, blockIdx.x, &start);
     float sum = 0;
 #pragma unroll
     for (int e = 0; e < EACH; e++) {
@@ -44,13 +45,13 @@ static __global__ void sum_squares(const __grid_constant__ wni_update_args a)
 WNI_LAUNCHER(wni_squares_cuda)
 {
     auto &a = *static_cast<const wni_update_args *>(arguments);
-    launch_dependent(sum_squares, blocks_for(wni_update_pieces(&a), 1), THREADS, 0, a, machine);
+    launch_dependent(sum_squares, blocks_for(wni_update_segments(&a), 1), THREADS, 0, a, machine);
 }
 
 static __global__ void update(const __grid_constant__ wni_update_args a, const wni_state *state)
 {
     int64_t start;
-    const wni_update_item *item = wni_find_piece(&a, blockIdx.x, &start);
+    const wni_update_item *item = wni_find_segment(&a, blockIdx.x, &start);
     start += threadIdx.x;
     pdl_wait_and_trigger();
     bool halted = state->halted;
@@ -86,6 +87,6 @@ static __global__ void update(const __grid_constant__ wni_update_args a, const w
 WNI_LAUNCHER(wni_update_cuda)
 {
     auto &a = *static_cast<const wni_update_args *>(arguments);
-    launch_dependent(update, blocks_for(wni_update_pieces(&a), 1), THREADS, 0, a, machine,
+    launch_dependent(update, blocks_for(wni_update_segments(&a), 1), THREADS, 0, a, machine,
                      machine->state);
 }

@@ -75,7 +75,11 @@ WNI_FORMULA void wni_clock_advance(const wni_update_rule *rule, wni_clock *clock
 /* The mean of a gradient that has died decays into denormal numbers, which are slow on a CPU. */
 WNI_FORMULA float wni_flushed(float x)
 {
+#ifdef __CUDA_ARCH__
+    return x;
+#else
     return fabsf(x) < 1e-30f ? 0.0f : x;
+#endif
 }
 
 /* x / (sqrt(square) * scale + epsilon). The GPU's exact root and quotient have branches, which keep
@@ -83,8 +87,10 @@ WNI_FORMULA float wni_flushed(float x)
 WNI_FORMULA float wni_over_root(float x, float square, float scale, float epsilon)
 {
 #ifdef __CUDA_ARCH__
-    asm("sqrt.approx.f32 %0, %0;" : "+f"(square));
-    return __fdividef(x, square * scale + epsilon);
+    asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(square));
+    float divisor = square * scale + epsilon;
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(divisor));
+    return x * divisor;
 #else
     return x / (sqrtf(square) * scale + epsilon);
 #endif
@@ -108,7 +114,7 @@ WNI_FORMULA float wni_update(const wni_update_rule *rule, wni_step_sizes sizes, 
 
 /* ---- The kernels ---- */
 
-enum { WNI_UPDATES_A_LAUNCH = 32, WNI_UPDATE_PIECE = 1024 };
+enum { WNI_UPDATES_A_LAUNCH = 32, WNI_UPDATE_SEGMENT = 1024 };
 
 typedef struct {
     float *weights, *grads, *moments[2];
@@ -117,7 +123,7 @@ typedef struct {
 } wni_update_item;
 
 /* One kernel updates each item at the clock's step sizes, unless the device has halted, and clears
- * its gradients. For clipping, another first sums the squares of each piece of the gradients. */
+ * its gradients. For clipping, another first sums the squares of each segment of the gradients. */
 typedef struct {
     wni_update_rule rule;
     const wni_clock *clock;
@@ -132,22 +138,22 @@ WNI_FORMULA float wni_clip_scale(const wni_update_args *a)
     return a->squares ? fminf(1, a->clip_norm / (sqrtf(*a->squares) + 1e-6f)) : 1;
 }
 
-WNI_FORMULA int64_t wni_update_pieces(const wni_update_args *a)
+WNI_FORMULA int64_t wni_update_segments(const wni_update_args *a)
 {
-    int64_t pieces = 0;
+    int64_t segments = 0;
     for (int i = 0; i < a->item_count; i++)
-        pieces += wni_ceil_div(a->items[i].count, WNI_UPDATE_PIECE);
-    return pieces;
+        segments += wni_ceil_div(a->items[i].count, WNI_UPDATE_SEGMENT);
+    return segments;
 }
 
-/* The item that a piece lies in, and the piece's first element there. */
-WNI_FORMULA const wni_update_item *wni_find_piece(const wni_update_args *a, int64_t piece,
-                                                  int64_t *start)
+/* The item that a segment lies in, and the segment's first element there. */
+WNI_FORMULA const wni_update_item *wni_find_segment(const wni_update_args *a, int64_t segment,
+                                                    int64_t *start)
 {
     const wni_update_item *item = a->items;
-    for (; piece >= wni_ceil_div(item->count, WNI_UPDATE_PIECE); item++)
-        piece -= wni_ceil_div(item->count, WNI_UPDATE_PIECE);
-    *start = piece * WNI_UPDATE_PIECE;
+    for (; segment >= wni_ceil_div(item->count, WNI_UPDATE_SEGMENT); item++)
+        segment -= wni_ceil_div(item->count, WNI_UPDATE_SEGMENT);
+    *start = segment * WNI_UPDATE_SEGMENT;
     return item;
 }
 

@@ -2,13 +2,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
-
-#ifdef _OPENMP
-#include <omp.h>
-#endif
 
 #include "runtime/backend.h"
+#include "runtime/parallel.h"
+#include "runtime/quota.h"
 
 typedef struct {
     wni_device device;
@@ -53,6 +50,7 @@ static const char *cpu_launch(wni_device *device, const wni_kernel *kernel, cons
 
 static void cpu_close(wni_device *device)
 {
+    wni_pool_free(device->machine.pool);
     free(device);
 }
 
@@ -67,18 +65,18 @@ static const wni_backend cpu_backend = {.allocate = cpu_allocate,
 wni_device *wni_cpu_open(const wn_open_options *options)
 {
     cpu_device *cpu = calloc(1, sizeof *cpu);
-    if (!cpu)
+    int threads = wni_thread_count(options);
+    wni_pool *pool = cpu ? wni_pool_new(threads) : NULL;
+    if (!pool) {
+        free(cpu);
         return NULL;
-    int threads = 1;
-#ifdef _OPENMP
-    threads = options->threads ? options->threads : omp_get_max_threads();
-#endif
+    }
     cpu->state = (wni_state){.report = &cpu->report, .seed = options->seed};
     cpu->device = (wni_device){
         .backend = &cpu_backend,
-        .machine = {.state = &cpu->state, .threads = threads},
+        .machine = {.state = &cpu->state, .threads = threads, .pool = pool},
         .report = &cpu->report,
-        .capacity = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE),
+        .capacity = wni_host_memory(),
         .id = "cpu",
     };
     snprintf(cpu->device.name, sizeof cpu->device.name, "CPU, %d thread%s", threads,

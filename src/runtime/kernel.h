@@ -30,8 +30,7 @@
 #define WNI_CUDA(launcher) NULL
 #endif
 
-/* Compiles a CPU function for several vector widths; the loader picks one. The body of an OpenMP
- * region is a function of its own, so put this on a function that the region calls. */
+/* Compiles a CPU function for several vector widths; the loader picks one. */
 #if defined(__x86_64__) && !defined(__CUDACC__)
 #define WNI_VECTORIZED __attribute__((target_clones("avx512f", "avx2", "default")))
 #else
@@ -72,9 +71,12 @@ typedef struct {
     bool wgmma;            /* warp-group MMA and bulk copies, which only sm_90a code has */
 } wni_capabilities;
 
+typedef struct wni_pool wni_pool;
+
 typedef struct wn_machine {
     wni_state *state;
-    int threads;          /* CPU: OpenMP threads to use */
+    int threads;          /* CPU: how many to use; see parallel.h */
+    wni_pool *pool;       /* CPU: the threads, or NULL for the caller alone */
     void *stream;         /* CUDA: where to launch */
     void *mailbox;        /* CUDA: where blocks pass values; a kernel finds and leaves it zeroed */
     int multiprocessors;  /* CUDA; 0 on the CPU */

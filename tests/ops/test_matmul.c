@@ -154,7 +154,7 @@ static wn_tensor *multiply_as_forced(const wn_tensor *a, const wn_tensor *b,
     if (on_gpu())
         wni_multiply(ctx, &one);
     else
-        wni_gemms_cpu(&one, 3, forced.level);
+        wni_gemms_cpu(&one, &(wni_machine){.threads = 3}, forced.level);
     return c;
 }
 

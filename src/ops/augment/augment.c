@@ -1,8 +1,9 @@
 /* wn_augment: its checks and its CPU code. The formulas are in warp.h. */
 #include "ops/augment/augment.h"
 #include "ops/augment/warp.h"
+#include "runtime/parallel.h"
 
-enum { MAX_SIDE = 1 << 15 };
+enum { MAX_SIDE = 1 << 15, GRAIN = 4 };
 
 static void warp_tile(wni_warp_args a, uint64_t key, int64_t number)
 {
@@ -22,16 +23,21 @@ static void warp_tile(wni_warp_args a, uint64_t key, int64_t number)
     }
 }
 
-static void warp_cpu(const void *arguments, const wni_machine *machine)
+static void warp_tiles(const void *arguments, const wni_machine *machine, int64_t first,
+                       int64_t end)
 {
     const wni_warp_args *a = arguments;
-    wni_state *state = machine->state;
-    uint64_t key =
-        a->draws_key ? wni_key_of(wni_philox(state->seed, 0, wni_claim(state, 1))) : a->key;
-    int64_t tiles = wni_warp_tiles(a);
-#pragma omp parallel for num_threads(machine->threads) if (tiles > 8)
-    for (int64_t i = 0; i < tiles; i++)
-        warp_tile(*a, key, i);
+    (void)machine;
+    for (int64_t i = first; i < end; i++)
+        warp_tile(*a, a->key, i);
+}
+
+static void warp_cpu(const void *arguments, const wni_machine *machine)
+{
+    wni_warp_args a = *(const wni_warp_args *)arguments;
+    if (a.draws_key)
+        a.key = wni_key_of(wni_philox(machine->state->seed, 0, wni_claim(machine->state, 1)));
+    wni_parallel_for(machine, wni_warp_tiles(&a), GRAIN, warp_tiles, &a);
 }
 
 static const wni_kernel warp_kernel = {"augment", sizeof(wni_warp_args), warp_cpu,

@@ -3,8 +3,9 @@
 #include <string.h>
 
 #include "ops/elementwise/formulas.h"
+#include "runtime/parallel.h"
 
-enum { CHUNK = 1024, CHUNKS_FOR_THREADS = 32 };
+enum { CHUNK = 1024, GRAIN = 16 };
 
 static const struct {
     size_t size; /* of an operand's element */
@@ -83,12 +84,16 @@ static void map_chunk(const wni_map_arguments *map, int64_t first)
     loops[map->formula](map->result, in, first, count, map->mode);
 }
 
+static void map_chunks(const void *arguments, const wni_machine *machine, int64_t first,
+                       int64_t end)
+{
+    (void)machine;
+    for (int64_t i = first; i < end; i++)
+        map_chunk(arguments, i * CHUNK);
+}
+
 void wni_map_cpu(const void *arguments, const wni_machine *machine)
 {
     const wni_map_arguments *map = arguments;
-    int64_t chunks = wni_ceil_div(map->count, CHUNK);
-    (void)machine;
-#pragma omp parallel for num_threads(machine->threads) if (chunks >= CHUNKS_FOR_THREADS)
-    for (int64_t i = 0; i < chunks; i++)
-        map_chunk(map, i * CHUNK);
+    wni_parallel_for(machine, wni_ceil_div(map->count, CHUNK), GRAIN, map_chunks, map);
 }

@@ -1,9 +1,10 @@
-/* The product on the CPU.
+/* The matmul on the CPU.
  *
- * Each thread owns a block of c, so threads never wait for each other, and their number does not
+ * Each thread owns a region of c, so threads never wait for each other, and their number does not
  * change the result. For each DEPTH of k it packs its part of b into panels, which stay in the L2
  * cache, and passes a by them, ROWS rows at a time. */
 #include "ops/matmul/gemm.h"
+#include "runtime/parallel.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>
@@ -39,7 +40,7 @@ typedef struct {
 #define FMA(a, b, c) ((a) * (b) + (c))
 #define LOW(a, b) ((vector){(a)[0], (b)[0], (a)[1], (b)[1]})
 #define HIGH(a, b) ((vector){(a)[2], (b)[2], (a)[3], (b)[3]})
-#include "ops/matmul/cpu_block.h"
+#include "ops/matmul/cpu_microkernel.h"
 
 #ifdef __x86_64__
 #define NAME(name) name##_avx2
@@ -49,7 +50,7 @@ typedef struct {
 #define FMA _mm256_fmadd_ps
 #define LOW(a, b) _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), 0x20)
 #define HIGH(a, b) _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), 0x31)
-#include "ops/matmul/cpu_block.h"
+#include "ops/matmul/cpu_microkernel.h"
 
 #define NAME(name) name##_avx512
 #define TARGET __attribute__((target("avx512f")))
@@ -59,7 +60,7 @@ typedef struct {
 #define PAIRS _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23)
 #define LOW(a, b) _mm512_permutex2var_ps(a, PAIRS, b)
 #define HIGH(a, b) _mm512_permutex2var_ps(a, _mm512_add_epi32(PAIRS, _mm512_set1_epi32(8)), b)
-#include "ops/matmul/cpu_block.h"
+#include "ops/matmul/cpu_microkernel.h"
 #endif
 
 typedef struct {
@@ -164,8 +165,8 @@ static void multiply_strip(const wni_gemm *p, const instruction_set *set, range 
         activate(p, rows, columns);
 }
 
-static void multiply_block(const wni_gemm *p, const instruction_set *set, range rows,
-                           range all_columns, float *scratch)
+static void multiply_region(const wni_gemm *p, const instruction_set *set, range rows,
+                            range all_columns, float *scratch)
 {
     _Alignas(64) float own[DEPTH * NARROW];
     bool narrow = !scratch || rows.count <= STRIP || all_columns.count <= NARROW;
@@ -184,12 +185,12 @@ static void multiply_block(const wni_gemm *p, const instruction_set *set, range 
     }
 }
 
-/* Blocks of c, in a grid that is `across` wide. Their sides are whole tiles and whole vectors. */
+/* Regions of c, in a grid that is `across` wide. Their sides are whole tiles and whole vectors. */
 typedef struct {
     int64_t rows, columns, across, count;
 } grid;
 
-/* The grid with the cheapest block, counting its multiplications and what it reads and packs. */
+/* The grid with the cheapest region, counting its multiplications and what it reads and packs. */
 static grid grid_of(const wni_gemm *p, int threads)
 {
     double work = (double)wni_max(p->m, ROWS) * (double)wni_max(p->n, 16) * (double)p->k;
@@ -208,34 +209,47 @@ static grid grid_of(const wni_gemm *p, int threads)
     return best;
 }
 
-size_t wni_panel_bytes(const wni_gemms *products, int threads)
+size_t wni_panel_bytes(const wni_gemms *gemms, int threads)
 {
-    for (int i = 0; i < products->count; i++) {
-        grid blocks = grid_of(&products->items[i], threads);
-        if (blocks.rows > STRIP && blocks.columns > NARROW)
+    for (int i = 0; i < gemms->count; i++) {
+        grid regions = grid_of(&gemms->items[i], threads);
+        if (regions.rows > STRIP && regions.columns > NARROW)
             return sizeof(float) * DEPTH * WIDE * threads;
     }
     return 0;
 }
 
-void wni_gemms_cpu(const wni_gemms *products, int threads, wni_cpu_level level)
-{
+typedef struct {
+    const wni_gemms *gemms;
+    const instruction_set *set;
     grid grids[WNI_MAX_PRODUCTS];
-    bool shared = false;
-    for (int i = 0; i < products->count; i++) {
-        grids[i] = grid_of(&products->items[i], threads);
-        shared |= grids[i].count > 1;
-    }
-    /* Always the whole team: OpenMP ends and restarts the threads that a region leaves out. */
-#pragma omp parallel for num_threads(threads) schedule(static) if (shared)
-    for (int64_t thread = 0; thread < threads; thread++)
-        for (int i = 0; i < products->count; i++) {
-            const wni_gemm *p = &products->items[i];
-            grid g = grids[i];
-            if (thread < g.count)
-                multiply_block(p, &sets[level],
-                               part_of((range){0, p->m}, thread / g.across * g.rows, g.rows),
-                               part_of((range){0, p->n}, thread % g.across * g.columns, g.columns),
-                               products->panels ? products->panels + thread * DEPTH * WIDE : NULL);
+} job;
+
+/* Task t takes region t of each matmul, and has a scratch of its own. */
+static void multiply_regions(const void *arguments, const wni_machine *machine, int64_t first,
+                             int64_t end)
+{
+    const job *j = arguments;
+    (void)machine;
+    for (int64_t task = first; task < end; task++)
+        for (int i = 0; i < j->gemms->count; i++) {
+            const wni_gemm *p = &j->gemms->items[i];
+            grid g = j->grids[i];
+            if (task < g.count)
+                multiply_region(p, j->set,
+                                part_of((range){0, p->m}, task / g.across * g.rows, g.rows),
+                                part_of((range){0, p->n}, task % g.across * g.columns, g.columns),
+                                j->gemms->panels ? j->gemms->panels + task * DEPTH * WIDE : NULL);
         }
+}
+
+void wni_gemms_cpu(const wni_gemms *gemms, const wni_machine *machine, wni_cpu_level level)
+{
+    job j = {.gemms = gemms, .set = &sets[level]};
+    int64_t tasks = 0;
+    for (int i = 0; i < gemms->count; i++) {
+        j.grids[i] = grid_of(&gemms->items[i], machine->threads);
+        tasks = wni_max(tasks, j.grids[i].count);
+    }
+    wni_parallel_for(machine, tasks, 1, multiply_regions, &j);
 }

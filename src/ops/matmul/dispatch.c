@@ -3,7 +3,7 @@
 
 static void products_cpu(const void *arguments, const wni_machine *machine)
 {
-    wni_gemms_cpu(arguments, machine->threads, wni_cpu_best_level());
+    wni_gemms_cpu(arguments, machine, wni_cpu_best_level());
 }
 
 static const wni_kernel tiled_kernel = {"matmul", sizeof(wni_gemms), products_cpu,

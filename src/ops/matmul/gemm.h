@@ -61,7 +61,7 @@ typedef enum { WNI_CPU_PLAIN, WNI_CPU_AVX2, WNI_CPU_AVX512 } wni_cpu_level;
 
 wni_cpu_level wni_cpu_best_level(void);
 size_t wni_panel_bytes(const wni_gemms *products, int threads);
-void wni_gemms_cpu(const wni_gemms *products, int threads, wni_cpu_level level);
+void wni_gemms_cpu(const wni_gemms *products, const wni_machine *machine, wni_cpu_level level);
 
 /* ---- Any GPU: tiled.cu ---- */
 

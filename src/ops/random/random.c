@@ -3,21 +3,33 @@
 #include <string.h>
 
 #include "ops/random/draw.h"
+#include "runtime/parallel.h"
 #include "tensor/tensor.h"
 
-enum { ELEMENTS_FOR_THREADS = 8192 };
+enum { GRAIN = 1024 };
+
+typedef struct {
+    const wni_draw_arguments *draw;
+    uint64_t counter; /* of the first draw */
+} claimed;
+
+static void draw_groups(const void *arguments, const wni_machine *machine, int64_t first,
+                        int64_t end)
+{
+    const claimed *c = arguments;
+    const wni_draw_arguments *a = c->draw;
+    for (int64_t i = first; i < end; i++) {
+        wni_drawn drawn = wni_draw(a, machine->state->seed, c->counter, i);
+        memcpy((wni_drawn *)a->result + i, &drawn,
+               (size_t)wni_min(4, a->count - 4 * i) * sizeof(float));
+    }
+}
 
 static void draw_cpu(const void *arguments, const wni_machine *machine)
 {
     const wni_draw_arguments *a = arguments;
-    uint64_t seed = machine->state->seed, first = wni_claim(machine->state, a->draws);
-
-#pragma omp parallel for num_threads(machine->threads) if (a->count >= ELEMENTS_FOR_THREADS)
-    for (int64_t i = 0; i < wni_ceil_div(a->count, 4); i++) {
-        wni_drawn drawn = wni_draw(a, seed, first, i);
-        memcpy((wni_drawn *)a->result + i, &drawn,
-               (size_t)wni_min(4, a->count - 4 * i) * sizeof(float));
-    }
+    claimed c = {a, wni_claim(machine->state, a->draws)};
+    wni_parallel_for(machine, wni_ceil_div(a->count, 4), GRAIN, draw_groups, &c);
 }
 
 static const wni_kernel draw_kernel = {"random", sizeof(wni_draw_arguments), draw_cpu,

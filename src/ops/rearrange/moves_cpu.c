@@ -2,8 +2,9 @@
 #include <string.h>
 
 #include "ops/rearrange/moves.h"
+#include "runtime/parallel.h"
 
-enum { BYTES_FOR_THREADS = 1 << 18, TILE = 32 };
+enum { THREAD_BYTES = 1 << 17, THREAD_ELEMENTS = 1 << 15, TILE = 32 };
 
 static void move(void *to, int64_t i, const void *from, int64_t j, int size)
 {
@@ -13,11 +14,10 @@ static void move(void *to, int64_t i, const void *from, int64_t j, int size)
         memcpy((char *)to + 4 * i, (const char *)from + 4 * j, 4);
 }
 
-static void rows_cpu(const void *arguments, const wni_machine *machine)
+static void copy_rows(const void *arguments, const wni_machine *machine, int64_t first, int64_t end)
 {
     const wni_rows_arguments *a = arguments;
-#pragma omp parallel for num_threads(machine->threads) if (a->rows * a->width >= BYTES_FOR_THREADS)
-    for (int64_t i = 0; i < a->rows; i++) {
+    for (int64_t i = first; i < end; i++) {
         int64_t source =
             a->indices ? wni_checked_index(a->indices, i, a->limit, machine->state) : i;
         if (source < 0)
@@ -27,12 +27,17 @@ static void rows_cpu(const void *arguments, const wni_machine *machine)
     }
 }
 
-static void take_cpu(const void *arguments, const wni_machine *machine)
+static void rows_cpu(const void *arguments, const wni_machine *machine)
+{
+    const wni_rows_arguments *a = arguments;
+    wni_parallel_for(machine, a->rows, wni_grain(THREAD_BYTES, a->width), copy_rows, a);
+}
+
+static void take_lines(const void *arguments, const wni_machine *machine, int64_t first,
+                       int64_t end)
 {
     const wni_indexed_arguments *a = arguments;
-    int64_t lines = a->outer * a->listed;
-#pragma omp parallel for num_threads(machine->threads) if (lines * a->inner >= BYTES_FOR_THREADS)
-    for (int64_t line = 0; line < lines; line++)
+    for (int64_t line = first; line < end; line++)
         for (int64_t n = 0, at = line * a->inner; n < a->inner; n++, at++) {
             int64_t index = wni_checked_index(a->indices, at, a->length, machine->state);
             if (index < 0)
@@ -41,6 +46,13 @@ static void take_cpu(const void *arguments, const wni_machine *machine)
                 move(a->to, at, a->from, (line / a->listed * a->length + index) * a->inner + n,
                      a->size);
         }
+}
+
+static void take_cpu(const void *arguments, const wni_machine *machine)
+{
+    const wni_indexed_arguments *a = arguments;
+    wni_parallel_for(machine, a->outer * a->listed, wni_grain(THREAD_ELEMENTS, a->inner),
+                     take_lines, a);
 }
 
 static void put_cpu(const void *arguments, const wni_machine *machine)
@@ -62,20 +74,27 @@ static void put_cpu(const void *arguments, const wni_machine *machine)
         }
 }
 
-static void transpose_cpu(const void *arguments, const wni_machine *machine)
+static void transpose_bands(const void *arguments, const wni_machine *machine, int64_t first,
+                            int64_t end)
 {
     const wni_transpose_arguments a = *(const wni_transpose_arguments *)arguments;
-    int64_t bands = wni_ceil_div(a.rows, TILE), jobs = a.outer * a.middle * bands;
+    int64_t bands = wni_ceil_div(a.rows, TILE);
     (void)machine;
-#pragma omp parallel for num_threads(machine->threads) if (jobs * TILE * a.columns >=              \
-                                                           BYTES_FOR_THREADS)
-    for (int64_t job = 0; job < jobs; job++) {
+    for (int64_t job = first; job < end; job++) {
         int64_t top = job % bands * TILE, m = job / bands % a.middle, o = job / bands / a.middle;
         for (int64_t c = 0; c < a.columns; c++)
             for (int64_t r = top; r < wni_min(top + TILE, a.rows); r++)
                 move(a.to, ((o * a.columns + c) * a.middle + m) * a.rows + r, a.from,
                      ((o * a.rows + r) * a.middle + m) * a.columns + c, a.size);
     }
+}
+
+static void transpose_cpu(const void *arguments, const wni_machine *machine)
+{
+    const wni_transpose_arguments *a = arguments;
+    wni_parallel_for(machine, a->outer * a->middle * wni_ceil_div(a->rows, TILE),
+                     wni_grain(THREAD_ELEMENTS, wni_min(TILE, a->rows) * a->columns),
+                     transpose_bands, a);
 }
 
 const wni_kernel wni_rows_kernel = {"copy rows", sizeof(wni_rows_arguments), rows_cpu,

@@ -4,8 +4,8 @@
 
 #include "tensor/tape.h"
 
-/* The CPU starts threads for this many elements or more. */
-enum { WNI_AXIS_PARALLEL = 1 << 16 };
+/* The fewest elements that are worth another thread on the CPU. */
+enum { WNI_AXIS_GRAIN = 1 << 15 };
 
 /* Resolves an axis, which may be WN_ALL, and gives the span around it. */
 static inline bool wni_resolve_span(const wn_tensor *x, int *axis, wni_span *span)

@@ -3,6 +3,7 @@
 
 #include "ops/reduce/axis.h"
 #include "ops/reduce/reduce.h"
+#include "runtime/parallel.h"
 
 /* The CPU works on this many neighbouring columns at once. */
 enum { PANEL = 64 };
@@ -65,19 +66,26 @@ static void extremum_panel(const wni_reduce_args *a, const float *x, int64_t at,
         wni_fold_store(WNI_FOLD_MAX, a, at + c, extrema[c]);
 }
 
-static void reduce_cpu(const void *arguments, const wni_machine *machine)
+static void reduce_panels(const void *arguments, const wni_machine *machine, int64_t first,
+                          int64_t end)
 {
     const wni_reduce_args *a = arguments;
-    int64_t panels = wni_ceil_div(a->inner, PANEL), tasks = a->outer * panels;
-    bool parallel = tasks > 1 && a->outer * a->length * a->inner >= WNI_AXIS_PARALLEL;
-    (void)machine, (void)parallel; /* without OpenMP */
-#pragma omp parallel for num_threads(machine->threads) if (parallel)
-    for (int64_t task = 0; task < tasks; task++) {
+    (void)machine;
+    int64_t panels = wni_ceil_div(a->inner, PANEL);
+    for (int64_t task = first; task < end; task++) {
         int64_t o = task / panels, column = task % panels * PANEL;
         (a->fold == WNI_FOLD_MAX ? extremum_panel : sum_panel)(
             a, a->x + o * a->length * a->inner + column, o * a->inner + column,
             wni_min(PANEL, a->inner - column));
     }
+}
+
+static void reduce_cpu(const void *arguments, const wni_machine *machine)
+{
+    const wni_reduce_args *a = arguments;
+    wni_parallel_for(machine, a->outer * wni_ceil_div(a->inner, PANEL),
+                     wni_grain(WNI_AXIS_GRAIN, a->length * wni_min(PANEL, a->inner)), reduce_panels,
+                     a);
 }
 
 static const wni_kernel reduce_kernel = {"reduce", sizeof(wni_reduce_args), reduce_cpu,

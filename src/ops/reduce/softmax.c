@@ -1,6 +1,7 @@
 /* Softmax and log-softmax. The largest logit is taken off first, so that exp cannot overflow. */
 #include "ops/reduce/axis.h"
 #include "ops/reduce/reduce.h"
+#include "runtime/parallel.h"
 
 static void softmax_line(const float *x, float *y, int64_t end, int64_t stride, bool logarithm)
 {
@@ -15,16 +16,23 @@ static void softmax_line(const float *x, float *y, int64_t end, int64_t stride, 
         y[i] = logarithm ? x[i] - top - scale : y[i] * scale;
 }
 
+static void softmax_lines(const void *arguments, const wni_machine *machine, int64_t first,
+                          int64_t end)
+{
+    const wni_softmax_args *a = arguments;
+    (void)machine;
+    int64_t size = a->length * a->inner;
+    for (int64_t line = first; line < end; line++) {
+        int64_t at = line / a->inner * size + line % a->inner;
+        softmax_line(a->x + at, a->y + at, size, a->inner, a->log);
+    }
+}
+
 static void softmax_cpu(const void *arguments, const wni_machine *machine)
 {
     const wni_softmax_args *a = arguments;
-    int64_t lines = a->outer * a->inner, end = a->length * a->inner;
-    (void)machine; /* without OpenMP */
-#pragma omp parallel for num_threads(machine->threads) if (a->outer * end >= WNI_AXIS_PARALLEL / 8)
-    for (int64_t line = 0; line < lines; line++) {
-        int64_t first = line / a->inner * end + line % a->inner;
-        softmax_line(a->x + first, a->y + first, end, a->inner, a->log);
-    }
+    wni_parallel_for(machine, a->outer * a->inner, wni_grain(WNI_AXIS_GRAIN / 8, a->length),
+                     softmax_lines, a);
 }
 
 static const wni_kernel softmax_kernel = {"softmax", sizeof(wni_softmax_args), softmax_cpu,
@@ -46,7 +54,7 @@ static void log_softmax_rule(const wni_node *node, wn_tensor *grad, wn_tensor **
     grads[0] = wn_reshape(wn_sub(g, wn_mul(wn_exp(y), total)), node->output->shape);
 }
 
-/* On the GPU. Columns are read in pieces of a row, which is slow unless those fill the memory's
+/* On the GPU. Columns are read in segments of a row, which is slow unless those fill the memory's
  * sectors of eight floats; the more so, the longer the columns. */
 static int64_t longest_in_one_pass(const wn_context *ctx, int64_t inner)
 {

@@ -3,6 +3,7 @@
 
 #include "ops/reduce/axis.h"
 #include "ops/scan/scan.h"
+#include "runtime/parallel.h"
 
 /* The CPU works on this many neighbouring columns at once. */
 enum { PANEL = 64 };
@@ -24,6 +25,22 @@ static inline void scan_panel(const wni_scan_args *a, int64_t first, int64_t wid
     }
 }
 
+static void scan_panels(const void *arguments, const wni_machine *machine, int64_t first,
+                        int64_t end)
+{
+    const wni_scan_args *a = arguments;
+    (void)machine;
+    int64_t panels = wni_ceil_div(a->inner, PANEL);
+    for (int64_t task = first; task < end; task++) {
+        int64_t column = task % panels * PANEL;
+        int64_t at = task / panels * a->length * a->inner + column;
+        if (a->inner == 1)
+            scan_panel(a, at, 1); /* with a known width, the sum stays in a register */
+        else
+            scan_panel(a, at, wni_min(PANEL, a->inner - column));
+    }
+}
+
 static void scan_cpu(const void *arguments, const wni_machine *machine)
 {
     const wni_scan_args *a = arguments;
@@ -33,18 +50,9 @@ static void scan_cpu(const void *arguments, const wni_machine *machine)
             ((int32_t *)a->y)[i] = sum += ((const int32_t *)a->x)[i];
         return;
     }
-    int64_t panels = wni_ceil_div(a->inner, PANEL), tasks = a->outer * panels;
-    bool parallel = tasks > 1 && a->outer * a->length * a->inner >= WNI_AXIS_PARALLEL;
-    (void)machine, (void)parallel; /* without OpenMP */
-#pragma omp parallel for num_threads(machine->threads) if (parallel)
-    for (int64_t task = 0; task < tasks; task++) {
-        int64_t column = task % panels * PANEL;
-        int64_t first = task / panels * a->length * a->inner + column;
-        if (a->inner == 1)
-            scan_panel(a, first, 1); /* with a known width, the sum stays in a register */
-        else
-            scan_panel(a, first, wni_min(PANEL, a->inner - column));
-    }
+    wni_parallel_for(machine, a->outer * wni_ceil_div(a->inner, PANEL),
+                     wni_grain(WNI_AXIS_GRAIN, a->length * wni_min(PANEL, a->inner)), scan_panels,
+                     a);
 }
 
 static const wni_kernel scan_kernel = {"scan", sizeof(wni_scan_args), scan_cpu,

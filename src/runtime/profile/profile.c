@@ -81,8 +81,8 @@ static profile *profile_of(const wni_device *device)
 
 /* Counts one more in a row of the list, which it adds if need be. A row copies its names, because
  * those of a user's op may not last. */
-static wni_row *tally(profile *p, wni_row **list, wni_activity activity, const char *call,
-                      const char *name, uint64_t signature)
+static wni_row *count_in(profile *p, wni_row **list, wni_activity activity, const char *call,
+                         const char *name, uint64_t signature)
 {
     wni_row *row;
     for (; (row = *list); list = &row->next)
@@ -106,7 +106,7 @@ static const char *time_launch(wni_device *device, wni_row **list, const wni_cal
 {
     profile *p = profile_of(device);
     wni_stopwatch *watch = p->watch;
-    wni_row *row = tally(p, list, WNI_KERNEL, call->name, call->kernel->name, 0);
+    wni_row *row = count_in(p, list, WNI_KERNEL, call->name, call->kernel->name, 0);
     if (watch->blocks && (row->count <= FIRST_PROBES || row->count % PROBE_PERIOD == 0))
         row->blocks = wni_max(row->blocks, watch->blocks(watch, call->kernel, call->arguments));
     watch->start(watch);
@@ -147,7 +147,7 @@ static const char *profile_replay(wni_device *device, void *graph)
     const profiled_graph *g = graph;
     char name[40];
     snprintf(name, sizeof name, "replay of %" PRId64 " launches", g->count);
-    wni_row *row = tally(p, &p->rows, WNI_REPLAY, p->ctx->call, name, g->signature);
+    wni_row *row = count_in(p, &p->rows, WNI_REPLAY, p->ctx->call, name, g->signature);
     p->launches++;
     p->steps++;
     const char *failure = NULL;
@@ -175,7 +175,7 @@ static void profile_discard(wni_device *device, void *graph)
 static wni_row *held_up(profile *p, wni_activity activity, const char *name, size_t bytes,
                         double since)
 {
-    wni_row *row = tally(p, &p->rows, activity, p->ctx->call, name, 0);
+    wni_row *row = count_in(p, &p->rows, activity, p->ctx->call, name, 0);
     row->seconds += wni_seconds() - since;
     row->bytes += (int64_t)bytes;
     return row;

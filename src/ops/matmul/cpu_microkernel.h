@@ -1,4 +1,4 @@
-/* One thread's block of a product. cpu.c includes this once for each instruction set, with
+/* The CPU matmul's packing and microkernel. cpu.c includes this once an instruction set, with
  *   NAME(x), TARGET   a name for this set, and the attribute that enables it;
  *   LANES, VECTORS    the floats in a vector, and the vectors across a panel;
  *   FMA(a, b, c)      a * b + c;

@@ -1,0 +1,215 @@
+/* A work-stealing thread pool for short loops.
+ *
+ * A loop's chunks are dealt out to one queue a thread, so that the same thread gets the same data
+ * each step and finds it in its cache. A thread empties its own queue, then steals from the others.
+ * There is no barrier: the caller waits only for chunks that have been started, never for a thread
+ * to show up. So when other processes hold the cores, it does the work itself. */
+#include <errno.h>
+#include <pthread.h>
+#include <sched.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "runtime/parallel.h"
+#include "runtime/runtime.h"
+
+enum { CHUNKS_A_THREAD = 4, CACHE_LINE = 128, SPINS_A_LOOK = 64 };
+
+/* How long a thread spins before it sleeps. A step's loops follow each other more closely. */
+static const double SPIN_SECONDS = 200e-6;
+
+/* A thread, and the counter that it waits on. */
+typedef struct {
+    _Atomic int64_t count;
+    atomic_bool asleep;
+    sem_t alarm;
+    char padding[CACHE_LINE]; /* against false sharing */
+} waiter;
+
+typedef struct {
+    wni_pool *pool;
+    pthread_t thread;
+    waiter queue; /* counts the chunks that nobody has claimed */
+} worker;
+
+struct wni_pool {
+    int size, started; /* of the workers; the first is the caller */
+    pid_t process;     /* that started them */
+    atomic_bool closing;
+    char padding[CACHE_LINE];
+
+    /* The running loop. A thread reads it only while it holds a chunk, and so keeps it running. */
+    wni_loop_body *body;
+    const void *arguments;
+    wni_machine machine;
+    int64_t count;
+    int chunks_each;
+    atomic_int queues;
+    char more_padding[CACHE_LINE];
+
+    waiter unfinished; /* counts the chunks that are not done */
+    worker workers[];
+};
+
+static void pause_briefly(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+/* A worker waits for chunks, and the caller for their end. */
+static bool may_go_on(const wni_pool *pool, const waiter *w)
+{
+    return w == &pool->unfinished ? w->count == 0 : w->count > 0 || pool->closing;
+}
+
+/* A worker offers its core to other processes as it spins: it is better to lose it now than in the
+ * middle of a chunk. */
+static void wait_on(const wni_pool *pool, waiter *w)
+{
+    double deadline = 0;
+    for (int spins = 1; !may_go_on(pool, w); spins++) {
+        pause_briefly();
+        if (spins % SPINS_A_LOOK)
+            continue;
+        double now = wni_seconds();
+        if (deadline == 0) {
+            deadline = now + SPIN_SECONDS;
+        } else if (now > deadline) {
+            /* If another thread has cleared `asleep` meanwhile, it also rings the alarm. */
+            w->asleep = true;
+            if (!may_go_on(pool, w) || !atomic_exchange(&w->asleep, false))
+                while (sem_wait(&w->alarm) != 0 && errno == EINTR)
+                    continue;
+            deadline = spins = 0;
+        } else if (w != &pool->unfinished) {
+            sched_yield();
+        }
+    }
+}
+
+static void wake(waiter *w)
+{
+    if (w->asleep && atomic_exchange(&w->asleep, false))
+        sem_post(&w->alarm);
+}
+
+/* Claims and runs chunks of one queue until it is empty. */
+static void drain(wni_pool *pool, int queue)
+{
+    _Atomic int64_t *unclaimed = &pool->workers[queue].queue.count;
+    int64_t done = 0;
+    for (int64_t left; *unclaimed > 0 && (left = atomic_fetch_sub(unclaimed, 1)) > 0; done++) {
+        int64_t chunks = (int64_t)pool->queues * pool->chunks_each;
+        int64_t chunk = (int64_t)(queue + 1) * pool->chunks_each - left;
+        int64_t each = pool->count / chunks, longer = pool->count % chunks;
+        int64_t first = chunk * each + wni_min(chunk, longer);
+        pool->body(pool->arguments, &pool->machine, first, first + each + (chunk < longer));
+    }
+    if (done && atomic_fetch_sub(&pool->unfinished.count, done) == done)
+        wake(&pool->unfinished);
+}
+
+static void drain_all(wni_pool *pool, int own)
+{
+    int queues = pool->queues;
+    for (int i = 0; i < queues; i++)
+        drain(pool, (own + i) % queues);
+}
+
+static void *work(void *self)
+{
+    worker *w = self;
+    while (wait_on(w->pool, &w->queue), !w->pool->closing)
+        drain_all(w->pool, (int)(w - w->pool->workers));
+    return NULL;
+}
+
+/* If the system refuses a thread, the pool does without. Signals are left to the program's own. */
+static void start_workers(wni_pool *pool, int count)
+{
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    while (pool->started < wni_min(count, pool->size)) {
+        worker *w = &pool->workers[pool->started];
+        w->pool = pool;
+        sem_init(&w->queue.alarm, 0, 0);
+        if (pool->process == getpid() && pthread_create(&w->thread, NULL, work, w) == 0)
+            pool->started++;
+        else
+            pool->size = pool->started;
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+void wni_parallel_for(const wni_machine *machine, int64_t count, int64_t grain, wni_loop_body *body,
+                      const void *arguments)
+{
+    wni_machine serial = *machine;
+    serial.threads = 1;
+    serial.pool = NULL;
+    wni_pool *pool = machine->pool;
+    int queues = pool ? (int)wni_min(wni_min(machine->threads, pool->size), count / grain) : 1;
+    if (queues <= 1) {
+        if (count > 0)
+            body(arguments, &serial, 0, count);
+        return;
+    }
+    if (queues > pool->started) {
+        start_workers(pool, queues);
+        queues = pool->started;
+    }
+    pool->body = body;
+    pool->arguments = arguments;
+    pool->machine = serial;
+    pool->count = count;
+    pool->chunks_each = (int)wni_min(CHUNKS_A_THREAD, count / grain / queues);
+    pool->queues = queues;
+    pool->unfinished.count = (int64_t)queues * pool->chunks_each;
+    for (int i = 0; i < queues; i++) {
+        pool->workers[i].queue.count = pool->chunks_each;
+        wake(&pool->workers[i].queue);
+    }
+    drain_all(pool, 0);
+    wait_on(pool, &pool->unfinished);
+}
+
+void wni_parallel_for_once(int threads, int64_t count, wni_loop_body *body, const void *arguments)
+{
+    wni_machine machine = {.threads = threads, .pool = wni_pool_new(threads)};
+    wni_parallel_for(&machine, count, 1, body, arguments);
+    wni_pool_free(machine.pool);
+}
+
+wni_pool *wni_pool_new(int threads)
+{
+    wni_pool *pool = calloc(1, sizeof *pool + (size_t)threads * sizeof(worker));
+    if (pool) {
+        pool->size = threads;
+        pool->started = 1;
+        pool->process = getpid();
+        sem_init(&pool->unfinished.alarm, 0, 0);
+    }
+    return pool;
+}
+
+void wni_pool_free(wni_pool *pool)
+{
+    if (!pool)
+        return;
+    pool->closing = true;
+    /* The child of a fork has the pool, and none of its threads. */
+    int started = pool->process == getpid() ? pool->started : 1;
+    for (int i = 1; i < started; i++)
+        wake(&pool->workers[i].queue);
+    for (int i = 1; i < started; i++)
+        pthread_join(pool->workers[i].thread, NULL);
+    free(pool);
+}
