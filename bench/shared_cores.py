@@ -1,0 +1,69 @@
+#!/usr/bin/env python3
+"""Times CPU training steps on two cores: alone, two runs at once, and beside a busy process on
+each core. Then small steps on one thread and on all cores. Run it on an otherwise idle machine."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+WORKLOADS = {"tiny": ("128", 64), "default": ("512,256", 128)}
+SMALL = {"784-16-10/1": ("16", 1), "784-128-10/8": ("128", 8), "784-32-10/64": ("32", 64)}
+STEPS = 150  # an epoch
+
+
+def start(cores: list[int], *words: object) -> subprocess.Popen[str]:
+    """Starts a program on these cores, with the default number of threads."""
+    return subprocess.Popen(
+        ["taskset", "--cpu-list", ",".join(map(str, cores)), *map(str, words)],
+        env={name: value for name, value in os.environ.items() if not name.startswith("OMP_")},
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+
+
+def step_time(
+    program: Path, mnist: Path, workload: tuple[str, int], cores: list[int], runs: int = 1
+) -> float:
+    """Microseconds a step, in the slowest of several runs at once."""
+    hidden, batch = workload
+    flags = ["--device", "cpu", "--json", "--mnist", mnist, "--hidden", hidden]
+    flags += ["--batch", str(batch), "--rows", str(STEPS * batch)]
+    started = [start(cores, program, *flags) for _ in range(runs)]
+    return max(json.loads(run.communicate()[0].splitlines()[-1])["us_per_step"] for run in started)
+
+
+def main() -> None:
+    every = sorted(os.sched_getaffinity(0))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("program", type=Path, help="bench_training")
+    parser.add_argument("--older", type=Path, help="another build's bench_training, to run alone")
+    parser.add_argument("--mnist", type=Path, default=Path("data/mnist"))
+    parser.add_argument("--cores", type=int, nargs=2, default=every[:2])
+    options = parser.parse_args()
+    program, mnist, cores = options.program, options.mnist, options.cores
+
+    for name, workload in WORKLOADS.items():
+        alone = step_time(program, mnist, workload, cores)
+        times = {"two runs": step_time(program, mnist, workload, cores, runs=2)}
+        hogs = [start([core], sys.executable, "-c", "while True: pass") for core in cores]
+        try:
+            times["busy cores"] = step_time(program, mnist, workload, cores)
+        finally:
+            for hog in hogs:
+                hog.kill()
+                hog.wait()
+        times["one core"] = step_time(program, mnist, workload, cores[:1])
+        if options.older:
+            times["older build"] = step_time(options.older, mnist, workload, cores)
+        ratios = ", ".join(f"{case} {time / alone:.2f}x" for case, time in times.items())
+        print(f"{name}: {alone:.0f} us a step alone; {ratios}", flush=True)
+    for name, workload in SMALL.items():
+        one, two, many = (step_time(program, mnist, workload, c) for c in (cores[:1], cores, every))
+        print(f"{name}: {one:.1f} us on 1 core, {two:.1f} on 2, {many:.1f} on {len(every)}")
+
+
+if __name__ == "__main__":
+    main()
