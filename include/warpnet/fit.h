@@ -83,6 +83,9 @@ typedef struct {
     /* If not zero, the run's shuffles, distortions and dropout come from this alone, and the
      * context's random numbers are left as they were. */
     uint64_t seed;
+    bool keep_best; /* end with the best epoch's values, as with patience, but never stop early */
+    bool
+        show_scores; /* an epoch's line adds the validation set's AUC and F1, or RMSE, MAE and R2 */
 } wn_fit_options;
 
 typedef struct {
@@ -90,7 +93,7 @@ typedef struct {
     wn_engine engine;          /* the one that ran */
     const char *why_not_fused; /* "" if it was; a string constant */
     wn_epoch last;
-    int64_t best_epoch; /* the one whose weights `patience` restored, else 0 */
+    int64_t best_epoch; /* the one whose weights `patience` or `keep_best` restored, else 0 */
     int64_t steps;      /* that this call made */
     double seconds;     /* of all steps, without validation and callbacks */
     double us_per_step; /* in the median epoch; the first counts only if it is alone */

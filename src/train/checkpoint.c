@@ -6,6 +6,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
+#include "data/preprocessing.h"
 #include "model_files/saved.h"
 #include "tensor/tape.h"
 #include "train/run.h"
@@ -37,11 +38,7 @@ static json_t *number(double value)
 /* Of the optimizer's parameter number i; -1 if it is not the model's. */
 static int place_in_model(const wni_run *run, int i)
 {
-    const wni_node *node = run->optimizer->tracked[i].parameter->node;
-    int place = run->model->parameter_count - 1;
-    while (place >= 0 && run->model->parameters[place]->node != node)
-        place--;
-    return place;
+    return wni_place_in_model(run->model, run->optimizer->tracked[i].parameter);
 }
 
 /* That place for each of them, or -1 if it is frozen. */
@@ -135,6 +132,36 @@ static void expect_same_settings(const wni_run *run, json_t *training)
     }
 }
 
+static bool same_columns(const wni_columns *a, const wni_columns *b)
+{
+    bool same = a->count == b->count;
+    for (int64_t i = 0; same && i < a->count; i++) {
+        const wni_column *x = &a->items[i], *y = &b->items[i];
+        same = strcmp(x->name, y->name) == 0 && x->category_count == y->category_count &&
+               (x->category_count || (x->offset == y->offset && x->scale == y->scale));
+        for (int64_t k = 0; same && k < x->category_count; k++)
+            same = strcmp(x->categories[k], y->categories[k]) == 0;
+    }
+    return same;
+}
+
+/* Standardised rows can be the same where the files' units or names are not. */
+static void expect_same_preprocessing(const wni_run *run, const wni_saved *saved)
+{
+    const char *path = run->options.checkpoint;
+    json_t *json = json_object_get(saved->description, "preprocessing");
+    const wni_preprocessing *now = run->data->preprocessing;
+    wni_preprocessing *then =
+        json && now ? wni_preprocessing_from_json(run->ctx, json, path) : NULL;
+    if (then &&
+        !(same_columns(&now->inputs, &then->inputs) && same_columns(&now->targets, &then->targets)))
+        wni_fail(run->ctx, WN_ERROR_ARGUMENT,
+                 "%s is the checkpoint of another run: its data had other columns, scaling or "
+                 "classes; go back to that, or to start afresh remove the file or name another",
+                 path);
+    wni_preprocessing_release(then);
+}
+
 /* ---- The position: the numbers that change as a run goes on ---- */
 
 typedef struct {
@@ -199,7 +226,7 @@ static wn_tensor *state_array(const wni_run *run, int index, wni_name *name)
     int best = index - 3 * run->optimizer->count;
     if (best >= 0) {
         snprintf(name->text, sizeof name->text, "training.%d.best", best);
-        return run->best.model->parameters[best];
+        return run->best.kept[best].copy;
     }
     static const char *const roles[] = {"moment1", "moment2", "value"};
     int i = index / 3, role = index % 3;
@@ -212,7 +239,7 @@ static wn_tensor *state_array(const wni_run *run, int index, wni_name *name)
 
 static int state_arrays(const wni_run *run)
 {
-    return 3 * run->optimizer->count + (run->best.model ? run->best.model->parameter_count : 0);
+    return 3 * run->optimizer->count + run->best.count;
 }
 
 /* ---- Writing and resuming ---- */
@@ -224,8 +251,8 @@ void wni_checkpoint_write(wni_run *run, const wn_epoch *last, bool at_end)
     if (!c->settings || ctx->status || c->step == run->step ||
         (!at_end && wni_seconds() - c->time < run->options.checkpoint_seconds))
         return;
-    json_t *training = json_pack("{sO so}", "settings", c->settings, "trained_parameters",
-                                 trained_parameters(run));
+    json_t *training = json_pack("{sO so si}", "settings", c->settings, "trained_parameters",
+                                 trained_parameters(run), "best_arrays", run->best.count);
     wni_parcel parcel = {0};
     wni_pack_parameters(run->model, &parcel);
     wni_name name;
@@ -267,12 +294,19 @@ static void resume(wni_run *run, const wni_saved *saved, wni_clock clock, wn_epo
              p.step > p.optimizer_steps || !(p.lr >= 0 && isfinite((float)p.lr)))
         wni_fail(ctx, WN_ERROR_FORMAT, "%s: the position in the run is damaged", path);
     expect_same_settings(run, training);
+    expect_same_preprocessing(run, saved);
     if (json_array_size(trained) != (size_t)run->optimizer->count)
         wni_fail(ctx, WN_ERROR_FORMAT, "%s: the list of trained parameters is damaged", path);
 
     wn_tensor **read = wni_calloc(ctx, (size_t)state_arrays(run), sizeof *read);
     wni_name name;
-    for (int i = 0; read && i < state_arrays(run); i++) {
+    /* A file that does not count its best arrays has only the model's. */
+    json_t *counted = json_object_get(training, "best_arrays");
+    int64_t best_arrays = counted ? json_integer_value(counted) : run->model->parameter_count;
+    best_arrays = p.best.epoch ? wni_min(best_arrays, run->best.count) : 0;
+    if (p.best.epoch && best_arrays < wni_min(run->model->parameter_count, run->best.count))
+        wni_fail(ctx, WN_ERROR_FORMAT, "%s: the count of the best epoch's arrays is damaged", path);
+    for (int i = 0; read && i < 3 * run->optimizer->count + best_arrays; i++) {
         const wn_tensor *t = state_array(run, i, &name);
         read[i] = t ? wni_saved_tensor(ctx, saved, name.text, t->shape) : NULL;
     }
@@ -281,6 +315,8 @@ static void resume(wni_run *run, const wni_saved *saved, wni_clock clock, wn_epo
         if (read[i])
             wn_assign(state_array(run, i, &name), read[i]);
     free(read);
+    for (int64_t i = wni_max(best_arrays, 0); i < run->best.count; i++)
+        wn_assign(run->best.kept[i].copy, run->best.kept[i].live);
     for (int i = 0; i < run->optimizer->count; i++)
         if (place_in_model(run, i) >= 0)
             wn_set_frozen(WN_TENSORS(run->optimizer->tracked[i].parameter),
@@ -293,8 +329,10 @@ static void resume(wni_run *run, const wni_saved *saved, wni_clock clock, wn_epo
         return;
     run->order.key = (uint64_t)p.order_key;
     run->checkpoint.step = run->step = p.step;
-    if (run->best.model)
-        run->best = (wni_best){run->best.model, p.best.epoch, p.best.loss};
+    if (run->best.kept) {
+        run->best.epoch = p.best.epoch;
+        run->best.loss = p.best.loss;
+    }
     *last = p.last;
     wni_tell(ctx, "resuming from %s after step %" PRId64, path, p.step);
 }

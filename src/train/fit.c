@@ -1,83 +1,9 @@
-/* wn_fit: checks its options, and runs the epochs. */
-#include <inttypes.h>
+/* wn_fit: the loop over epochs. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "data/preprocessing.h"
 #include "ops/augment/augment.h"
-#include "tensor/tape.h"
 #include "train/run.h"
-
-static void expect_at_least(wn_context *ctx, const char *name, int64_t value, int least)
-{
-    if (value < least)
-        wni_fail(ctx, WN_ERROR_ARGUMENT, "%s is %" PRId64 "; give %d or more", name, value, least);
-}
-
-static bool trains_the_model(const wn_optimizer *optimizer, const wn_model *model)
-{
-    for (int i = 0; i < optimizer->count; i++)
-        for (int j = 0; j < model->parameter_count; j++)
-            if (optimizer->tracked[i].parameter->node == model->parameters[j]->node &&
-                !model->parameters[j]->node->frozen)
-                return true;
-    return false;
-}
-
-/* The model learns to read its inputs as this data set does. Images may bring new classes, but
- * rescaled columns would undo what it has learnt. */
-static bool take_preprocessing(const wni_run *run)
-{
-    wni_preprocessing *p = run->data->preprocessing;
-    const wn_dataset *validation = run->options.validation;
-    if (p && !p->image.channels)
-        wni_preprocessing_expect(run->ctx, run->model->preprocessing, p);
-    if (validation)
-        wni_preprocessing_expect(run->ctx, p, validation->preprocessing);
-    if (!run->ctx->status)
-        wni_preprocessing_share(run->model, p);
-    return !run->ctx->status;
-}
-
-static bool settle_options(wni_run *run)
-{
-    wn_context *ctx = run->ctx;
-    wn_fit_options *o = &run->options;
-    if (!wni_settle_task(run->model, run->data, &o->loss) ||
-        (o->validation && !wni_settle_task(run->model, o->validation, &o->loss)))
-        return false;
-    o->batch = wni_min(o->batch ? o->batch : 32, run->data->rows);
-    if ((o->decay_epochs || o->decay != 0) && o->schedule != WN_STEP_DECAY)
-        wni_fail(ctx, WN_ERROR_ARGUMENT, "decay and decay_epochs apply only to WN_STEP_DECAY");
-    o->decay = o->decay != 0 ? o->decay : 0.1f;
-    expect_at_least(ctx, "epochs", o->epochs, 1);
-    expect_at_least(ctx, "batch", o->batch, 1);
-    expect_at_least(ctx, "warmup_steps", o->warmup_steps, 0);
-    expect_at_least(ctx, "decay_epochs", o->decay_epochs, o->schedule == WN_STEP_DECAY);
-    expect_at_least(ctx, "max_steps", o->max_steps, 0);
-    expect_at_least(ctx, "patience", o->patience, 0);
-    if (o->patience && !o->validation)
-        wni_fail(ctx, WN_ERROR_ARGUMENT, "patience needs a validation set to watch");
-    if (o->epochs > INT32_MAX || o->decay_epochs > INT32_MAX)
-        wni_fail(ctx, WN_ERROR_ARGUMENT, "a run has at most 2^31 - 1 epochs");
-    if (!(o->decay > 0 && o->decay <= 1))
-        wni_fail(ctx, WN_ERROR_ARGUMENT, "decay is %g; give more than 0 and at most 1", o->decay);
-    if ((unsigned)o->schedule > WN_STEP_DECAY)
-        wni_fail(ctx, WN_ERROR_ARGUMENT, "%d is no wn_schedule", (int)o->schedule);
-    if ((unsigned)o->engine > WN_EAGER)
-        wni_fail(ctx, WN_ERROR_ARGUMENT, "%d is no wn_engine", (int)o->engine);
-    if (wni_distorts(&o->augment))
-        wni_can_augment(run->data->inputs, &o->augment);
-    if (!trains_the_model(run->optimizer, run->model))
-        wni_fail(
-            ctx, WN_ERROR_ARGUMENT,
-            "the optimizer holds none of this model's parameters, or all are frozen; make it from "
-            "wn_parameters(model)");
-    if (ctx->no_grad || ctx->is_recording)
-        wni_fail(ctx, WN_ERROR_STATE, "cannot train %s",
-                 ctx->no_grad ? "after wn_no_grad_begin" : "while recording");
-    return take_preprocessing(run);
-}
 
 /* The engines then train on a data set of the run's own, whose inputs each epoch writes anew. */
 static void start_augmenting(wni_run *run)
@@ -91,15 +17,10 @@ static void start_augmenting(wni_run *run)
 /* Clears the gradients, and sets the clock, from which the device knows a step's rate and rows. */
 static void prepare_optimizer(const wni_run *run)
 {
-    const wn_fit_options *o = &run->options;
     wn_zero_grad(wn_parameters(run->model));
     for (int i = 0; i < run->optimizer->count; i++) /* it may hold others too */
         wn_zero_grad(WN_TENSORS(run->optimizer->tracked[i].parameter));
-    int64_t epoch_steps = wni_epoch_steps(&run->order);
-    wni_start_run(run->optimizer,
-                  (wni_schedule){o->schedule, o->epochs * epoch_steps, o->warmup_steps,
-                                 o->decay_epochs * epoch_steps, o->decay},
-                  run->step);
+    wni_start_run(run->optimizer, wni_schedule_of(&run->options, &run->order), run->step);
 }
 
 /* A callback that freezes or thaws a parameter brings another choice. */
@@ -134,7 +55,7 @@ static void swap_random_streams(wni_run *run)
 static uint64_t shuffle_key(const wni_run *run)
 {
     if (run->options.seed && !wni_wait(run->ctx)) /* for the check of the labels */
-        return run->options.seed & INT64_MAX;     /* a checkpoint holds it as a count */
+        return wni_key_of_seed(run->options.seed);
     int32_t key[2] = {0};
     wn_get_int32(wn_integers(run->ctx, WN_SHAPE(2), 0, INT32_MAX), key, 2);
     return (uint64_t)key[0] << 32 | (uint32_t)key[1];
@@ -152,7 +73,7 @@ static void start(wni_run *run, wn_fit_result *result)
     run->order = (wni_order){run->data->rows, o->batch, shuffle_key(run), !o->in_order, NULL};
     run->accumulator = wni_buffer_new(ctx, sizeof(wni_accumulator));
     wni_set_bytes(ctx, wni_buffer_write(run->accumulator), 0, sizeof(wni_accumulator));
-    run->best.model = o->patience ? wn_copy_model(run->model) : NULL;
+    wni_best_start(run);
     wni_checkpoint_open(run, &result->last);
     prepare_optimizer(run);
     if (wni_distorts(&o->augment))
@@ -244,20 +165,10 @@ static bool is_between_epochs(const wni_run *run)
     return run->step % wni_epoch_steps(&run->order) == 0;
 }
 
-static void keep_if_best(wni_run *run, const wn_epoch *epoch)
-{
-    wni_best *best = &run->best;
-    if (best->model && is_between_epochs(run) &&
-        (!best->epoch || epoch->validation.loss < best->loss)) {
-        *best = (wni_best){best->model, epoch->number, epoch->validation.loss};
-        wn_assign_model(best->model, run->model);
-    }
-}
-
 static bool has_patience(const wni_run *run)
 {
     int64_t epochs = run->step / wni_epoch_steps(&run->order);
-    return !run->best.model || epochs - run->best.epoch < run->options.patience;
+    return !run->options.patience || epochs - run->best.epoch < run->options.patience;
 }
 
 static void run_epochs(wni_run *run, wn_fit_result *result)
@@ -280,7 +191,8 @@ static void run_epochs(wni_run *run, wn_fit_result *result)
         result->last = model->history[model->history_count++] = epoch;
         result->steps += epoch.steps;
         result->seconds += epoch.seconds;
-        keep_if_best(run, &epoch);
+        if (is_between_epochs(run))
+            wni_keep_if_best(&run->best, &epoch);
         wni_progress_epoch(&progress, &epoch);
         bool go_on = !o->on_epoch || !is_between_epochs(run) || ask_callback(run, &epoch, result);
         if (go_on)
@@ -296,24 +208,19 @@ static void run_epochs(wni_run *run, wn_fit_result *result)
 wn_fit_result wn_fit(wn_model *model, wn_optimizer *optimizer, const wn_dataset *data,
                      const wn_fit_options *options)
 {
-    wn_fit_result result = {.why_not_fused = "",
-                            .last = {.training = {NAN, NAN}, .validation = {NAN, NAN}},
-                            .us_per_step = NAN};
+    wn_fit_result result = wni_no_result();
     const wni_object *any = model       ? &model->object
                             : optimizer ? &optimizer->object
                                         : (const wni_object *)data;
     wn_context *ctx = any ? any->ctx : NULL;
     wni_run run = {.ctx = ctx, .model = model, .optimizer = optimizer, .data = data};
     run.options = options ? *options : run.options;
-    if (wni_ready(ctx, __func__) && wni_accept(ctx, model, &wni_model_kind) &&
-        wni_accept(ctx, optimizer, &wni_optimizer_kind) && model && optimizer &&
-        settle_options(&run)) {
+    if (wni_ready(ctx, __func__) && wni_settle_run(&run) && optimizer) {
         wni_begin(ctx);
         start(&run, &result);
         run_epochs(&run, &result);
         swap_random_streams(&run);
-        if (run.best.epoch && !wn_assign_model(model, run.best.model))
-            result.best_epoch = run.best.epoch;
+        result.best_epoch = wni_best_end(ctx, &run.best);
         if (optimizer->object.kind)
             wni_end_run(optimizer);
         wni_buffer_release(run.accumulator);

@@ -13,8 +13,12 @@ typedef struct {
 
 /* For early stopping: the whole epoch with the lowest validation loss so far. */
 typedef struct {
-    wn_model *model; /* NULL if the run has no patience */
-    int64_t epoch;   /* 0 before the first */
+    struct {
+        wn_tensor *live, *copy;
+    } * kept; /* the model's parameters, then the optimizer's other tensors; NULL if not asked for
+               */
+    int count;
+    int64_t epoch; /* 0 before the first */
     double loss;
 } wni_best;
 
@@ -40,6 +44,34 @@ typedef struct {
     wni_training training; /* what the engine sees of all that */
     wni_running running;
 } wni_run;
+
+static inline wn_fit_result wni_no_result(void)
+{
+    return (wn_fit_result){.why_not_fused = "",
+                           .last = {.training = {NAN, NAN}, .validation = {NAN, NAN}},
+                           .us_per_step = NAN};
+}
+
+/* The shuffle's key of a run with a seed. A checkpoint holds it as a count. */
+static inline uint64_t wni_key_of_seed(uint64_t seed)
+{
+    return seed & INT64_MAX;
+}
+
+/* ---- options.c ---- */
+
+/* Checks the model, the optimizer, the data and the options, and fills in the defaults. */
+bool wni_settle_run(wni_run *run);
+wni_schedule wni_schedule_of(const wn_fit_options *settled, const wni_order *order);
+/* Its number among the model's parameters, or -1 if it is not one of them. */
+int wni_place_in_model(const wn_model *model, const wn_tensor *trainable);
+
+/* ---- best.c. These do nothing for a run with neither patience nor keep_best. ---- */
+
+void wni_best_start(wni_run *run);
+void wni_keep_if_best(wni_best *best, const wn_epoch *epoch);
+/* Puts the best values back, and returns their epoch, or 0. */
+int64_t wni_best_end(wn_context *ctx, wni_best *best);
 
 /* A running CRC-32 of tensors, which may be NULL. It waits. */
 uint64_t wni_checksum(uint64_t sum, const wn_tensor *t);

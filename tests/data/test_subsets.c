@@ -89,17 +89,18 @@ TEST(training_and_measuring_on_a_subset_is_as_on_a_copy)
     wn_dataset *subset = wn_subset(all, wn_integers(ctx, WN_SHAPE(150), 1, ROWS));
     wn_dataset *copy = wn_dataset_from(wn_inputs(subset), wn_targets(subset));
     wn_model *start = model_with_dropout();
-    const wn_fit_options ways[] = {
-        {.engine = WN_FASTEST}, {.engine = WN_EAGER}, {.in_order = true}, {.augment.shift = 1}};
     for (int i = 0; i < 4; i++) {
-        wn_model *a = trained_copy(start, subset, ways[i]), *b = trained_copy(start, copy, ways[i]);
+        wn_fit_options way = {.engine = i == 1 ? WN_EAGER : WN_FASTEST,
+                              .in_order = i == 2,
+                              .augment.shift = i == 3 ? 1 : 0};
+        wn_model *a = trained_copy(start, subset, way), *b = trained_copy(start, copy, way);
         assert_near(relative_error(wn_parameters(a).items[0], wn_parameters(b).items[0]), 0, 0);
     }
     wn_evaluate_options in_parts = {.batch = 64};
     assert_near(wn_evaluate(start, subset, &in_parts).loss,
                 wn_evaluate(start, copy, &in_parts).loss, 1e-6);
     assert_near(relative_error(wn_confusion(start, subset), wn_confusion(start, copy)), 0, 0);
-    trained_copy(start, wn_subset(all, list(2, (int32_t[]){5, 0})), ways[0]);
+    trained_copy(start, wn_subset(all, list(2, (int32_t[]){5, 0})), (wn_fit_options){0});
     assert_error(WN_ERROR_VALUE, "label -1 in row 1");
 }
 

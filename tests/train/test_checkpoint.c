@@ -245,3 +245,68 @@ TEST(a_tensor_that_only_the_loss_uses_is_cleared_and_kept_too)
     assert_true(train_scale(scratch_path("checkpoint"), 5, false) != 1);
     assert_near(train_scale(scratch_path("checkpoint"), 0, false), whole, 0);
 }
+
+/* The validation set wants the opposite of the training set, so the first epoch is the best. */
+static double scale_of_best_epoch(wn_fit_options fit)
+{
+    reopen_with((wn_open_options){0});
+    wn_tensor *x = wn_uniform(ctx, WN_SHAPE(64, 1), 0, 1);
+    wn_tensor *scale = wn_trainable(wn_ones(ctx, WN_SHAPE(1)));
+    model = wn_mlp(ctx, WN_SHAPE(1, 1), WN_RELU);
+    wn_tensor *const *own = wn_parameters(model).items;
+    fit.loss = (wn_loss_options){.function = scaled_error, .user = scale};
+    fit.validation = wn_dataset_from(x, wn_mul_scalar(x, -9));
+    fit.quiet = true;
+    wn_fit_result result =
+        wn_fit(model, wn_sgd(WN_TENSORS(own[0], own[1], scale), &(wn_sgd_options){.lr = 0.01f}),
+               wn_dataset_from(x, wn_mul_scalar(x, 9)), &fit);
+    assert_int_equal(result.status, WN_OK);
+    assert_int_equal(result.last.number, fit.patience ? 1 + fit.patience : fit.epochs);
+    return wn_item(scale);
+}
+
+TEST(the_best_epoch_brings_back_all_that_the_optimizer_trains)
+{
+    double first = scale_of_best_epoch((wn_fit_options){.epochs = 1});
+    assert_true(scale_of_best_epoch((wn_fit_options){.epochs = 5}) != first);
+    assert_near(scale_of_best_epoch((wn_fit_options){.epochs = 9, .patience = 2}), first, 0);
+    assert_near(scale_of_best_epoch((wn_fit_options){.epochs = 5, .keep_best = true}), first, 0);
+    const char *path = scratch_path("checkpoint");
+    scale_of_best_epoch((wn_fit_options){.epochs = 3, .checkpoint = path, .keep_best = true});
+    assert_near(
+        scale_of_best_epoch((wn_fit_options){.epochs = 5, .checkpoint = path, .keep_best = true}),
+        first, 0);
+}
+
+TEST(keep_best_goes_on_from_a_checkpoint_that_kept_none)
+{
+    const char *path = scratch_path("checkpoint");
+    double third = scale_of_best_epoch((wn_fit_options){.epochs = 3});
+    scale_of_best_epoch((wn_fit_options){.epochs = 2, .checkpoint = path});
+    assert_near(
+        scale_of_best_epoch((wn_fit_options){.epochs = 5, .checkpoint = path, .keep_best = true}),
+        third, 0);
+}
+
+static wn_status train_on_table(const char *text, int64_t epochs)
+{
+    reopen_with((wn_open_options){0});
+    wn_dataset *data = wn_read_table(ctx, put_text("table.csv", text), NULL);
+    model = wn_mlp(ctx, WN_SHAPE(1, 2), WN_RELU);
+    wn_fit_options fit = {epochs, .checkpoint = scratch_path("checkpoint"), .quiet = true};
+    return wn_fit(model, wn_sgd(wn_parameters(model), &(wn_sgd_options){.lr = 0.1f}), data, &fit)
+        .status;
+}
+
+TEST(a_table_in_other_units_or_with_other_names_is_other_data)
+{
+    assert_int_equal(train_on_table("x,label\n0,a\n1,a\n2,b\n3,b\n", 1), WN_OK);
+    const char *const others[] = {"x,label\n0,a\n1024,a\n2048,b\n3072,b\n",
+                                  "x,label\n0,cat\n1,cat\n2,dog\n3,dog\n",
+                                  "z,label\n0,a\n1,a\n2,b\n3,b\n"};
+    for (int i = 0; i < 3; i++) {
+        train_on_table(others[i], 2);
+        assert_error(WN_ERROR_ARGUMENT, "its data had other columns, scaling or classes");
+    }
+    assert_int_equal(train_on_table("x;label\r\n0;a\r\n1;a\r\n2;b\r\n3;b\r\n", 2), WN_OK);
+}

@@ -3,6 +3,7 @@
 
 #include "engines/tape/batch.h"
 #include "engines/tape/step.h"
+#include "runtime/parallel.h"
 
 WNI_VECTORIZED static void gather_row(wni_batch_args a, int64_t to)
 {
@@ -19,12 +20,18 @@ WNI_VECTORIZED static void gather_row(wni_batch_args a, int64_t to)
            (size_t)a.outputs * sizeof *a.targets);
 }
 
+static void gather_rows(const void *arguments, const wni_machine *machine, int64_t first,
+                        int64_t end)
+{
+    (void)machine;
+    for (int64_t to = first; to < end; to++)
+        gather_row(*(const wni_batch_args *)arguments, to);
+}
+
 static void batch_cpu(const void *arguments, const wni_machine *machine)
 {
     const wni_batch_args *a = arguments;
-#pragma omp parallel for num_threads(machine->threads) if (a->rows * a->features > 32768)
-    for (int64_t to = 0; to < a->rows; to++)
-        gather_row(*a, to);
+    wni_parallel_for(machine, a->rows, wni_grain(16384, a->features), gather_rows, a);
 }
 
 static const wni_kernel batch_kernel = {"gather_batch", sizeof(wni_batch_args), batch_cpu,
@@ -35,7 +42,9 @@ void wni_gather_batch(const wni_training *t, int64_t rows, wn_tensor **inputs, w
     const wn_dataset *data = t->data;
     wn_shape shape = data->targets->shape;
     shape.dims[0] = rows;
-    *inputs = wni_empty(t->ctx, WN_SHAPE(rows, data->features), WN_FLOAT32);
+    /* Pixels become floats. Floats and an embedding's indices are copied as 32-bit words. */
+    wn_dtype dtype = data->inputs->dtype == WN_INT32 ? WN_INT32 : WN_FLOAT32;
+    *inputs = wni_empty(t->ctx, WN_SHAPE(rows, data->features), dtype);
     *targets = wni_empty(t->ctx, shape, data->targets->dtype);
     wni_launch(t->ctx, &batch_kernel,
                &(wni_batch_args){t->order, wni_buffer_read(t->optimizer->clock), rows,
