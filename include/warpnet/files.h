@@ -35,13 +35,25 @@ wn_status wn_write_safetensors(wn_tensors tensors, const char *const *names, con
 /* Writes one safetensors file with the layers, the preprocessing, the class names, and the weights
  * under the names of PyTorch's nn.Sequential. Refuses weights that are not finite. */
 wn_status wn_save(const wn_model *model, const char *path);
-/* Reads what wn_save wrote, or the weights of a PyTorch nn.Sequential or nn.ModuleList of Linear
- * layers. Such a file does not say what lies between them, so this takes ReLU; for other models,
- * see below. */
+/* Reads what wn_save wrote, or the state dict of a PyTorch model of Linear, LayerNorm and BatchNorm
+ * layers. Such a file lists neither their order nor the activations. If the names and shapes allow
+ * just one order, this takes it, with ReLU between the layers, and a note says so. */
 wn_model *wn_load(wn_context *ctx, const char *path);
-/* Overwrites the parameters of a model that you built. As in PyTorch's load_state_dict, the file
- * must have exactly the model's names and shapes; if not, the model stays as it is. */
+/* Overwrites the parameters of a model that you built, which may have layers of any kind. The
+ * file's layers, in their order, must have exactly the model's shapes; if not, the model stays as
+ * it is. Batch norm is folded into the layer beside it. */
 wn_status wn_load_weights(wn_model *model, const char *path);
+
+/* What a file of PyTorch leaves open. */
+typedef struct {
+    /* Layers, or containers of them, in the order of their calls: "encoder,fc1,fc2". If it names
+     * an activation, as "fc1,tanh,fc2,sigmoid" does, no others are put between its entries. */
+    const char *order;
+    const char *activation; /* between the layers, such as "tanh" or "identity"; default "relu" */
+} wn_load_options;
+
+wn_model *wn_load_with(wn_context *ctx, const char *path, const wn_load_options *options);
+wn_status wn_load_weights_with(wn_model *model, const char *path, const wn_load_options *options);
 
 typedef struct {
     const char *prefix; /* of every name in the header; default "model" */

@@ -147,6 +147,7 @@ static const char softmax[] = "    float top = output[best], sum = 0;\n"
 
 static const char *formula_of(wn_activation activation)
 {
+#define wni_sin sinf
 #define TEXT(expanded) #expanded
 #define X(constant, name, needs_x, value, slope) TEXT(value),
     static const char *const formulas[] = {WNI_ACTIVATIONS(X)};

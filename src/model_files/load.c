@@ -1,31 +1,11 @@
-/* Reading a model's file, or PyTorch's. */
-#include <ctype.h>
+/* Reading a model's file. torch/ reads those that have no description. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "data/preprocessing.h"
 #include "model_files/saved.h"
-
-/* The place of a parameter in an nn.Sequential, from a name like "layers.2.bias", and the length of
- * what comes before it. -1 for a name of another form. */
-static long place_in_sequence(const char *name, size_t *prefix)
-{
-    const char *dot = strrchr(name, '.'), *digits = dot;
-    while (digits && digits > name && isdigit((unsigned char)digits[-1]))
-        digits--;
-    if (digits == dot || (digits > name && digits[-1] != '.'))
-        return -1;
-    *prefix = (size_t)(digits - name);
-    return strtol(digits, NULL, 10);
-}
-
-static wni_name name_at(const wni_saved *saved, long place, const char *role)
-{
-    wni_name name;
-    snprintf(name.text, sizeof name.text, "%s%ld.%s", saved->prefix, place, role);
-    return name;
-}
+#include "model_files/torch/torch.h"
 
 /* Jansson fails alike on bad text and when memory runs out, so errno must tell them apart. */
 static void blame_description(wn_context *ctx, const char *path)
@@ -55,13 +35,8 @@ bool wni_saved_open(wn_context *ctx, wni_saved *saved, const char *path)
     if (!(saved->taken = wni_calloc(ctx, saved->archive.count + 1, sizeof *saved->taken)))
         return false;
     const char *text = json_string_value(json_object_get(saved->archive.metadata, "warpnet"));
-    if (!text) {
-        size_t length = 0;
-        const char *name = saved->archive.count ? saved->archive.arrays->name : "";
-        place_in_sequence(name, &length);
-        snprintf(saved->prefix, sizeof saved->prefix, "%.*s", (int)length, name);
+    if (!text)
         return true;
-    }
     /* Parsed JSON takes 20 times its size, so count first. A checkpoint lists its layers twice. */
     int64_t kinds = 0;
     for (const char *p = text; (p = strstr(p, "\"kind\":")); p++)
@@ -90,29 +65,17 @@ void wni_saved_close(wni_saved *saved)
 wn_tensor *wni_saved_tensor(wn_context *ctx, const wni_saved *saved, const char *name,
                             wn_shape shape)
 {
-    char full[sizeof saved->prefix + 2 * sizeof(wni_name)];
-    snprintf(full, sizeof full, "%s%s", saved->prefix, name);
     const char *path = saved->archive.path;
-    const wni_array *array = wni_pick_array(ctx, &saved->archive, full);
+    const wni_array *array = wni_pick_array(ctx, &saved->archive, name);
     if (array)
         saved->taken[array - saved->archive.arrays] = true;
     if (array && array->element->kind != 'f')
-        wni_fail(ctx, WN_ERROR_FORMAT, "%s: %s is of type %s, and weights are floats", path, full,
+        wni_fail(ctx, WN_ERROR_FORMAT, "%s: %s is of type %s, and weights are floats", path, name,
                  array->element->name);
     else if (array && !wni_same_shape(&array->shape, &shape))
-        wni_fail(ctx, WN_ERROR_SHAPE, "%s: %s has shape %s, and the model needs %s", path, full,
+        wni_fail(ctx, WN_ERROR_SHAPE, "%s: %s has shape %s, and the model needs %s", path, name,
                  wni_show(&array->shape).text, wni_show(&shape).text);
     return wni_from_array(ctx, array, WN_FLOAT32, path);
-}
-
-/* `name` is the model's own, such as "2.weight". */
-static wn_tensor *read_parameter(wn_context *ctx, const wni_saved *saved, const char *name,
-                                 wn_shape shape)
-{
-    char *rest, text[2 * sizeof(wni_name)];
-    long layer = strtol(name, &rest, 10);
-    snprintf(text, sizeof text, "%ld%s", layer / (1 + saved->listed), rest);
-    return wni_saved_tensor(ctx, saved, text, shape);
 }
 
 /* Appends a layer with the file's parameters. Inside another layer, their names start `within`. */
@@ -127,7 +90,7 @@ static void append_saved(wn_model *model, const wni_saved *saved, const char *wi
                  bias ? "bias" : "weight");
         if (wanted->start != WNI_ABSENT)
             *(bias ? &layer.bias : &layer.weight) =
-                read_parameter(model->object.ctx, saved, name.text, wanted->shape);
+                wni_saved_tensor(model->object.ctx, saved, name.text, wanted->shape);
     }
     wni_append(model, layer);
 }
@@ -137,7 +100,7 @@ static void expect_no_other_arrays(const wn_model *model, const wni_saved *saved
 {
     for (size_t i = 0; i < saved->archive.count && !model->object.ctx->status; i++) {
         const char *name = saved->archive.arrays[i].name;
-        bool of_run = saved->description && strncmp(name, "training.", strlen("training.")) == 0;
+        bool of_run = strncmp(name, "training.", strlen("training.")) == 0;
         if (!of_run && !saved->taken[i])
             wni_fail(model->object.ctx, WN_ERROR_FORMAT,
                      "%s holds %s, for which the model has no place", saved->archive.path, name);
@@ -157,8 +120,6 @@ static void take_preprocessing(wn_model *model, const wni_saved *saved)
         wni_preprocessing_share(model, p);
     wni_preprocessing_release(p);
 }
-
-/* ---- Our own files ---- */
 
 static bool read_setting(json_t *json, const wni_setting *setting, wni_layer *layer)
 {
@@ -237,87 +198,44 @@ static wn_model *build_described(wn_context *ctx, const wni_saved *saved)
     return build_layers(ctx, saved, json_object_get(saved->description, "layers"), shape, "", 0);
 }
 
-/* ---- PyTorch's files ---- */
+static const wn_load_options no_options;
 
-static const wni_array *find_at(const wni_saved *saved, long place, const char *role)
+static void tell_of_unused(wn_context *ctx, const wn_load_options *options, const char *path)
 {
-    return wni_archive_find(&saved->archive, name_at(saved, place, role).text);
+    if (options && (options->order || options->activation))
+        wni_tell(ctx, "%s lists its own layers, so the order and activation options are not used",
+                 path);
 }
 
-static long last_place(const wni_saved *saved)
+static wn_model *load(const char *call, wn_context *ctx, const char *path,
+                      const wn_load_options *options)
 {
-    long last = -1;
-    for (size_t i = 0, prefix; i < saved->archive.count; i++)
-        last = wni_max(last, place_in_sequence(saved->archive.arrays[i].name, &prefix));
-    return last;
-}
-
-/* An nn.ModuleList leaves no places for its activations, which are calls in `forward`. */
-static bool is_a_list(const wni_saved *saved)
-{
-    long place = saved->description ? 0 : last_place(saved);
-    bool several = place > 0 && place < WNI_MOST_LAYERS;
-    while (several && place >= 0 && find_at(saved, place, "weight"))
-        place--;
-    return several && place < 0;
-}
-
-/* The first place after a Linear layer that has no parameters becomes a ReLU. Other such places, as
- * of Flatten and Dropout, become the identity, so that every parameter keeps its name. */
-static wn_model *build_sequence(wn_context *ctx, const wni_saved *saved)
-{
-    long last = last_place(saved), spacing = 1 + saved->listed;
-    expect_few_layers(ctx, saved, last * spacing);
-    wn_model *model = NULL;
-    for (long place = 0; place <= last && !ctx->status; place++) {
-        const wni_array *weight = find_at(saved, place, "weight");
-        if (!weight)
-            continue;
-        if (weight->shape.rank != 2 || wni_array_bytes(weight) == 0)
-            wni_fail(ctx, WN_ERROR_FORMAT,
-                     "%s: %s, of shape %s, is not of a Linear layer; build the model and call "
-                     "wn_load_weights",
-                     saved->archive.path, weight->name, wni_show(&weight->shape).text);
-        model = model ? model : wn_sequential(ctx, weight->shape.dims[1]);
-        for (bool first = model && model->layer_count;
-             model && model->layer_count < place * spacing && !ctx->status; first = false)
-            wn_append_activation(model, first ? WN_RELU : WN_IDENTITY);
-        if (model)
-            append_saved(model, saved, "",
-                         (wni_layer){.kind = WNI_DENSE,
-                                     .outputs = weight->shape.dims[0],
-                                     .has_bias = find_at(saved, place, "bias")});
-    }
-    if (!model)
-        wni_fail(ctx, WN_ERROR_FORMAT,
-                 "%s holds no model: an nn.Sequential has names like 0.weight, not like %s; "
-                 "wn_read_tensor reads any array",
-                 saved->archive.path, saved->archive.count ? saved->archive.arrays->name : "none");
-    return model;
-}
-
-wn_model *wn_load(wn_context *ctx, const char *path)
-{
-    if (!wni_ready(ctx, __func__))
+    if (!wni_ready(ctx, call))
         return NULL;
     wni_begin(ctx);
     wni_saved saved;
     wn_model *model = NULL;
-    if (wni_saved_open(ctx, &saved, path)) {
-        saved.listed = is_a_list(&saved);
-        model = saved.description ? build_described(ctx, &saved) : build_sequence(ctx, &saved);
-    }
-    if (model) {
+    if (wni_saved_open(ctx, &saved, path))
+        model = saved.description
+                    ? build_described(ctx, &saved)
+                    : wni_torch_build(ctx, &saved.archive, options ? options : &no_options);
+    if (model && saved.description) {
         expect_no_other_arrays(model, &saved);
         take_preprocessing(model, &saved);
-        if (!saved.description && model->layer_count > 1)
-            wni_tell(ctx,
-                     "%s does not name its activations, so ReLU is assumed; for others, build the "
-                     "model and call wn_load_weights",
-                     path);
+        tell_of_unused(ctx, options, path);
     }
     wni_saved_close(&saved);
     return wni_end(ctx, model);
+}
+
+wn_model *wn_load(wn_context *ctx, const char *path)
+{
+    return load(__func__, ctx, path, NULL);
+}
+
+wn_model *wn_load_with(wn_context *ctx, const char *path, const wn_load_options *options)
+{
+    return load(__func__, ctx, path, options);
 }
 
 void wni_saved_restore(wn_model *model, const wni_saved *saved)
@@ -325,21 +243,13 @@ void wni_saved_restore(wn_model *model, const wni_saved *saved)
     wn_context *ctx = model->object.ctx;
     wn_tensor **read = wni_calloc(ctx, (size_t)model->parameter_count, sizeof *read);
     for (int i = 0; read && i < model->parameter_count; i++)
-        read[i] = read_parameter(ctx, saved, wni_parameter_name(model, i).text,
-                                 model->parameters[i]->shape);
+        read[i] = wni_saved_tensor(ctx, saved, wni_parameter_name(model, i).text,
+                                   model->parameters[i]->shape);
     expect_no_other_arrays(model, saved);
     take_preprocessing(model, saved);
     for (int i = 0; read && i < model->parameter_count && !ctx->status; i++)
         wni_copy_bytes(ctx, wni_write(model->parameters[i]), wni_read(read[i]), wni_bytes(read[i]));
     free(read);
-}
-
-static bool has_parameters_at_even_places(const wn_model *model)
-{
-    bool even = !model->nesting;
-    for (int l = 0; l < model->layer_count; l++)
-        even &= (model->layers[l].weight != NULL) == (l % 2 == 0);
-    return even;
 }
 
 static void tell_of_other_layers(const wn_model *model, const wni_saved *saved)
@@ -355,19 +265,32 @@ static void tell_of_other_layers(const wn_model *model, const wni_saved *saved)
     json_decref(ours);
 }
 
-wn_status wn_load_weights(wn_model *model, const char *path)
+static wn_status load_weights(const char *call, wn_model *model, const char *path,
+                              const wn_load_options *options)
 {
-    wn_context *ctx = wni_enter(__func__, model, &wni_model_kind);
+    wn_context *ctx = wni_enter(call, model, &wni_model_kind);
     if (!ctx)
         return wni_refusal(model);
     wni_begin(ctx);
     wni_saved saved;
-    if (wni_saved_open(ctx, &saved, path)) {
-        saved.listed = is_a_list(&saved) && has_parameters_at_even_places(model);
+    if (wni_saved_open(ctx, &saved, path) && !saved.description) {
+        wni_torch_fill(model, &saved.archive, options ? options : &no_options);
+    } else if (!ctx->status) {
         wni_saved_restore(model, &saved);
         tell_of_other_layers(model, &saved);
+        tell_of_unused(ctx, options, path);
     }
     wni_saved_close(&saved);
     wni_end(ctx, NULL);
     return ctx->status;
+}
+
+wn_status wn_load_weights(wn_model *model, const char *path)
+{
+    return load_weights(__func__, model, path, NULL);
+}
+
+wn_status wn_load_weights_with(wn_model *model, const char *path, const wn_load_options *options)
+{
+    return load_weights(__func__, model, path, options);
 }

@@ -71,6 +71,15 @@ static json_t *shape_to_json(const wn_shape *shape)
     return dims;
 }
 
+/* Version 1 has flat rows, and the kinds of layer and the activations up to these two. */
+static int version_of(const wn_model *model)
+{
+    bool old = model->input.rank == 1;
+    for (int i = 0; i < model->layer_count; i++)
+        old &= model->layers[i].kind <= WNI_LAYER_NORM && model->layers[i].activation <= WN_SILU;
+    return old ? 1 : 2;
+}
+
 void wni_write_model(const wn_model *model, const wni_parcel *parcel, json_t *training,
                      const char *path)
 {
@@ -78,7 +87,7 @@ void wni_write_model(const wn_model *model, const wni_parcel *parcel, json_t *tr
     const wni_preprocessing *p = model->preprocessing;
     json_t *description =
         json_pack(model->input.rank == 1 ? "{si sI so* so so* sO*}" : "{si sI so so so* sO*}",
-                  "version", WNI_FILE_VERSION, "inputs", (json_int_t)model->inputs, "input_shape",
+                  "version", version_of(model), "inputs", (json_int_t)model->inputs, "input_shape",
                   model->input.rank == 1 ? NULL : shape_to_json(&model->input), "layers",
                   wni_layers_to_json(model), "preprocessing",
                   p ? wni_preprocessing_to_json(ctx, p) : NULL, "training", training);

@@ -6,8 +6,8 @@
 #include "io/tensors.h"
 #include "nn/model.h"
 
-/* Raise it when a reader of the version before would misread a file. */
-enum { WNI_FILE_VERSION = 1 };
+/* The latest version. A file gets the lowest one whose readers would read it rightly. */
+enum { WNI_FILE_VERSION = 2 };
 
 /* Adds the parameters to a parcel, in order. Ones that are not finite are an error. */
 bool wni_pack_parameters(const wn_model *model, wni_parcel *parcel);
@@ -20,8 +20,6 @@ json_t *wni_layers_to_json(const wn_model *model);
 typedef struct {
     wni_archive archive;
     json_t *description; /* NULL in another program's file */
-    char prefix[32];     /* what such a file has before each name, such as "layers." */
-    bool listed;         /* its numbers count only dense layers, with an activation between each */
     bool *taken;         /* for each array, whether it has been read */
 } wni_saved;
 

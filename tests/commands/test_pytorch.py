@@ -85,11 +85,10 @@ class PyTorch(Case):
                     self.assert_agree(net, "theirs", 6)
 
     def test_what_cannot_be_read_rightly_is_refused(self) -> None:
-        net = nn.Sequential(nn.Linear(6, 6), nn.BatchNorm1d(6), nn.ReLU(), nn.Linear(6, 2))
-        save_file(net.state_dict(), self.folder / "batch_norm")
+        net = nn.Sequential(nn.Linear(6, 2))
         save_file(nn.Sequential(nn.Conv2d(1, 2, 3)).state_dict(), self.folder / "convolution")
         torch.save(net.state_dict(), self.folder / "pickled")
-        for name, why in ("batch_norm", " 1."), ("convolution", "0.weight"), ("pickled", ".pt"):
+        for name, why in ("convolution", "wn_load_weights"), ("pickled", ".pt"):
             self.assertIn(why, self.call(PROGRAMS / "relay", name, "x", "y", "z", status=1).stderr)
 
 

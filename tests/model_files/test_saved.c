@@ -1,4 +1,4 @@
-/* Saving and loading models, PyTorch's too. */
+/* Saving and loading models. */
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -78,7 +78,7 @@ TEST(a_file_of_version_1_still_loads)
     assert_values(wn_predict(model, wn_ones(ctx, WN_SHAPE(1, 2))), 1e-6, tanh(0.25));
 
     static const char *const changes[][3] = {
-        {":1,\\\"inputs", ":2", "of format version 2"},
+        {":1,\\\"inputs", ":3", "of format version 3"},
         {"tanh", "conv", "layer 1 is damaged, or of a kind"},
         {"false", "true ", "no array called 0.bias"},
         {"version", "vers1on", "description is damaged"},
@@ -121,49 +121,6 @@ TEST(weights_that_do_not_fit_leave_the_model_as_it_was)
     assert_same_outputs(model, before);
 }
 
-TEST(a_sequence_of_pytorch_keeps_its_places)
-{
-    /* Flatten, Linear, ReLU, Dropout, Linear without a bias; all inside a module's `layers`. */
-    const char *path = scratch_path("torch.safetensors");
-    wn_tensors arrays = WN_TENSORS(wn_tensor_from(ctx, WN_SHAPE(2, 1), (float[]){1, -1}),
-                                   wn_tensor_from(ctx, WN_SHAPE(2), (float[]){1, 1}),
-                                   wn_tensor_from(ctx, WN_SHAPE(1, 2), (float[]){10, 100}));
-    wn_write_safetensors(
-        arrays, (const char *[]){"layers.1.weight", "layers.1.bias", "layers.4.weight"}, path);
-    wn_model *model = wn_load(ctx, path);
-    assert_values(wn_predict(model, wn_full(ctx, WN_SHAPE(1, 1), 3)), 0, 40);
-    assert_string_equal(wni_parameter_name(model, 2).text, "4.weight");
-
-    wn_write_safetensors(arrays, (const char *[]){"fc1.weight", "fc1.bias", "fc2.weight"}, path);
-    assert_null(wn_load(ctx, path));
-    assert_error(WN_ERROR_FORMAT, "not like fc1.weight");
-    wn_write_safetensors(arrays, (const char *[]){"0.weight", "1.weight", "3.weight"}, path);
-    assert_null(wn_load(ctx, path));
-    assert_error(WN_ERROR_FORMAT, "1.weight, of shape [2], is not of a Linear layer");
-    assert_null(wn_load(ctx, put_text("model.pt", "PK\3\4")));
-    assert_error(WN_ERROR_FORMAT, "PyTorch's .pt");
-}
-
-TEST(a_list_of_pytorch_gets_activations_between_its_layers)
-{
-    const char *path = scratch_path("torch.safetensors");
-    wn_write_safetensors(WN_TENSORS(wn_tensor_from(ctx, WN_SHAPE(2, 1), (float[]){1, -1}),
-                                    wn_zeros(ctx, WN_SHAPE(2)),
-                                    wn_tensor_from(ctx, WN_SHAPE(1, 2), (float[]){10, 100}),
-                                    wn_ones(ctx, WN_SHAPE(1))),
-                         (const char *[]){"l.0.weight", "l.0.bias", "l.1.weight", "l.1.bias"},
-                         path);
-    wn_tensor *x = wn_full(ctx, WN_SHAPE(1, 1), 3);
-    assert_values(wn_predict(wn_load(ctx, path), x), 0, 31);
-    wn_model *leaky = wn_mlp(ctx, WN_SHAPE(1, 2, 1), WN_LEAKY_RELU), *bare = wn_sequential(ctx, 1);
-    wn_append_dense(bare, 2);
-    wn_append_dense(bare, 1);
-    wn_load_weights(leaky, path);
-    wn_load_weights(bare, path);
-    assert_values(wn_predict(leaky, x), 1e-5, 28);
-    assert_values(wn_predict(bare, x), 0, -269);
-}
-
 TEST(weights_of_a_model_with_other_activations_get_a_note)
 {
     listen_with((wn_open_options){0});
@@ -171,15 +128,6 @@ TEST(weights_of_a_model_with_other_activations_get_a_note)
     wn_save(wn_mlp(ctx, WN_SHAPE(2, 3, 4), WN_RELU), path);
     assert_int_equal(wn_load_weights(wn_mlp(ctx, WN_SHAPE(2, 3, 4), WN_TANH), path), WN_OK);
     assert_note("other activations");
-}
-
-TEST(the_model_from_pytorch_scores_as_it_does_there)
-{
-    wn_model *model = wn_load(ctx, fixture_path("torch_mnist_784_64_10.safetensors"));
-    assert_non_null(model);
-    wn_metrics score = wn_evaluate(model, wn_read_mnist(ctx, data_path("mnist"), WN_TEST), NULL);
-    assert_near(score.accuracy, 0.9696, 1e-9);
-    assert_near(score.loss, 0.097948, 1e-6);
 }
 
 TEST(the_deepest_model_can_be_loaded_again)
