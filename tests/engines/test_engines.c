@@ -68,9 +68,13 @@ static trainee set_up(wn_context *c, const task *t, wn_engine engine)
     return it;
 }
 
+/* Of the fused engines, this suite tests the persistent one. */
 static wn_fit_result train(const trainee *it)
 {
-    return wn_fit(it->model, it->optimizer, it->data, &it->options);
+    setenv("WARPNET_ENGINE", "persistent", 1);
+    wn_fit_result result = wn_fit(it->model, it->optimizer, it->data, &it->options);
+    unsetenv("WARPNET_ENGINE");
+    return result;
 }
 
 /* Compares how far each parameter has moved, which is a harder test than where it is. */
@@ -155,8 +159,8 @@ static const task small_tasks[] = {
      .adamw = true, .schedule = WN_COSINE},
     {WIDTHS(5, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 2), 20, 7, .activation = WN_TANH, .adamw = true}};
 
-/* These have tiles of every shape, several tiles a team, and parameters too many to stay resident.
- */
+/* These have macrotiles of every shape, several for a warp group, and parameters too many for
+ * shared memory. */
 static const task large_tasks[] = {
     {WIDTHS(784, 128, 10), 150, 64, .activation = WN_TANH, .pixels = true},
     {WIDTHS(784, 512, 256, 10), 300, 128, .activation = WN_TANH, .pixels = true},
@@ -223,7 +227,7 @@ TEST(fused_epochs_match_the_tape)
         assert_matches(t, WN_FUSED, WN_EAGER, 2, 0, 5e-5);
 }
 
-/* Up to eight rows, the engine cuts layers into slices, if they have enough weights. */
+/* Up to eight rows, the engine shards the layers, if they have enough weights. */
 TEST(very_small_batches_match_the_tape)
 {
     skip_unless_fused();
@@ -280,7 +284,7 @@ TEST(an_epoch_of_several_launches_matches_a_recording)
     task t = {WIDTHS(1200, 8, 2),  2001, 2, .activation = WN_TANH, .dropout = 0.1f,
               .sgd = {.lr = 1e-4f}};
     assert_matches(&t, WN_FUSED, WN_RECORDED, 1, 0, 1e-3);
-    t.widths.dims[0] = 1000, t.widths.dims[1] = 300, t.rows = 2501; /* now in slices */
+    t.widths.dims[0] = 1000, t.widths.dims[1] = 300, t.rows = 2501; /* now in shards */
     assert_matches(&t, WN_FUSED, WN_RECORDED, 1, 0, 1e-3);
 }
 
@@ -411,7 +415,7 @@ TEST(among_equal_outputs_the_first_is_the_answer)
         wn_dataset_from(wn_zeros(ctx, WN_SHAPE(16, 2)), wn_integers(ctx, WN_SHAPE(16), 1, 2));
     wn_optimizer *sgd = wn_sgd(wn_parameters(net), &(wn_sgd_options){.lr = 0.1f});
     for (int batch = 1; batch <= 16; batch += 15) {
-        wn_fit_result run = wn_fit(net, sgd, data, &(wn_fit_options){3, batch, .quiet = true});
+        wn_fit_result run = train(&(trainee){net, sgd, data, {3, batch, .quiet = true}});
         assert_near(run.last.training.accuracy, 0, 0);
     }
 }

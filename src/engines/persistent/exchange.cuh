@@ -1,160 +1,178 @@
-/* How teams pass matrices to each other, through the L2 cache, with no fence, flag or barrier.
+/* How warp groups pass matrices to each other through the L2 cache, with no fence, flag or grid
+ * barrier. The data is its own flag.
  *
- * A quad travels whole, and the last bit of its w is a tag that tells this step's quad from the one
- * that lay there two steps ago. A reader just loads until the tag is right.
+ * Every matrix is double buffered: even steps use one buffer, and odd steps the other. The lowest
+ * bit of a fragment's w is replaced by a phase bit, which flips each time that a buffer is used
+ * again. A producer "publishes" a fragment by one atomic store. A consumer "receives" it by loading
+ * it until it has this step's phase bit; until then it is "stale", left from two steps ago.
  *
- * Two copies are enough. Nothing of step t + 2 is written before a loss of step t + 1 is known,
- * which needs every weight of step t + 1; and those come from the last readers of step t. */
-#ifndef WNI_EXCHANGE_CUH
-#define WNI_EXCHANGE_CUH
+ * No producer overwrites what a consumer still needs. Whatever is published for step t + 2 depends
+ * on a loss of step t + 1, and so on every weight of step t + 1. Those weights in turn depend on
+ * all that was received in step t. */
+#ifndef WNI_PERSISTENT_EXCHANGE_CUH
+#define WNI_PERSISTENT_EXCHANGE_CUH
 
-#include "engines/persistent/quad.cuh"
+#include "engines/persistent/fragment.cuh"
 
-/* These two count words from the start of the scratch memory, to step 0's copy. */
-__device__ inline unsigned unit_word(const wni_exchange &m, unsigned row, unsigned column)
+/* ---- Scratch memory ---- */
+
+/* These two give offsets in the first buffer. */
+__device__ inline unsigned tile_offset(const wni_scratch_matrix &m, unsigned row, unsigned column)
 {
-    return m.start + row * m.row_words + column * m.column_words;
+    return m.start + row * m.row_stride + column * m.column_stride;
 }
 
-__device__ inline unsigned quad_word(const wni_exchange &m, Spot s)
+__device__ inline unsigned fragment_offset(const wni_scratch_matrix &m, Coord c)
 {
-    return unit_word(m, s.row / SIDE, s.column / SIDE) + place_of(s);
+    return tile_offset(m, c.row / TILE_SIDE, c.column / TILE_SIDE) + index_in_tile(c);
 }
 
-template <class T = Quad>
-__device__ inline T *in_scratch(const wni_fused_plan &plan, unsigned word)
+template <class T = float4>
+__device__ inline T *in_scratch(const wni_persistent_plan &plan, unsigned offset)
 {
-    return reinterpret_cast<T *>(static_cast<Quad *>(plan.scratch) + word);
+    return reinterpret_cast<T *>(static_cast<float4 *>(plan.scratch) + offset);
 }
 
-/* Of the launch's steps: all or, if the device had halted, none; and fewer if a loss halts it. */
+/* Counts of a launch's steps. Both start as plan.steps, or as 0 if an earlier error has halted the
+ * device. A loss that is not finite lowers `done`. */
 struct Progress {
     int to_do, done;
 };
 
-__device__ inline int rows_of_step(const wni_fused_plan &plan, int t)
+__device__ inline int rows_of_step(const wni_persistent_plan &plan, int t)
 {
-    return t == plan.steps - 1 ? plan.last_rows : static_cast<int>(plan.order.batch);
+    return t == plan.steps - 1 ? plan.last_rows : static_cast<int>(plan.task.order.batch);
 }
 
-__device__ inline float tagged(float w, unsigned tag)
+/* ---- Phase bits ---- */
+
+__device__ inline float with_phase(float x, unsigned phase)
 {
-    return __uint_as_float((__float_as_uint(w) & ~1u) | tag);
+    return __uint_as_float((__float_as_uint(x) & ~1u) | phase);
 }
 
-__device__ inline Quad tagged(Quad q, unsigned tag)
+__device__ inline float4 with_phase(float4 f, unsigned phase)
 {
-    return {q.x, q.y, q.z, tagged(q.w, tag)};
+    return {f.x, f.y, f.z, with_phase(f.w, phase)};
 }
 
-/* A warp's place in its block, and its team's two parts of the shared memory. */
-struct Seat {
-    uint16_t team, warp;
-    uint16_t partials; /* [share of the depth][slot] */
-    uint16_t early;    /* [depth][unit across][place] */
+template <class T>
+__device__ inline T without_phase(T x)
+{
+    return with_phase(x, 0);
+}
+
+/* ---- A thread's view ---- */
+
+struct WarpContext {
+    uint16_t group, warp; /* the latter counts within the warp group */
+    uint16_t partials;    /* the group's partial sums in shared memory: [split][slot] */
+    uint16_t b;           /* its operand B there: [k][tile across][fragment] */
 };
 
-/* A thread of a team, during step t. A warp's lanes make each call that waits together. */
-struct Worker {
-    const wni_fused_plan &plan;
+/* What a thread carries from step to step. All lanes of a warp make each call that waits. */
+struct ThreadContext {
+    const wni_persistent_plan &plan;
     wni_state *state;
-    Quad *shared;
-    const Seat *seat = nullptr; /* read when it is needed, since the products need the registers */
+    float4 *shared;
+    const WarpContext *context = nullptr; /* a pointer, since the matmuls need the registers */
     unsigned lane = read_lane();
-    int t = 0;
-    unsigned tag = wni_tag_of(&plan, 0), copy = 0; /* the latter is added to a word of step 0 */
-    unsigned fault = WNI_FAULT_NONE; /* why the team must stop, as far as this warp knows */
+    int t = 0; /* the step, counted from the start of the launch */
+    unsigned phase = wni_phase_bit(&plan, 0), buffer = 0; /* the offset of this step's buffer */
+    unsigned fault = WNI_FAULT_NONE; /* why the warp group must stop, as far as this warp knows */
 
     __device__ void next_step()
     {
-        tag = wni_tag_of(&plan, ++t);
-        copy = plan.copy_words - copy;
+        phase = wni_phase_bit(&plan, ++t);
+        buffer = plan.buffer_size - buffer;
     }
 
-    __device__ unsigned thread() const
+    __device__ unsigned thread_in_group() const
     {
-        return seat->warp * WARP + lane;
+        return context->warp * WARP + lane;
     }
 
-    __device__ void meet() const
+    __device__ void sync_group() const
     {
-        barrier(seat->team + 1);
+        named_barrier(context->group + 1);
     }
 
-    __device__ bool meet_any(bool flag) const
+    __device__ bool sync_group_or(bool flag) const
     {
-        return barrier_any(seat->team + 1, flag);
+        return named_barrier_or(context->group + 1, flag);
     }
 
-    __device__ Quad *at(unsigned word) const
+    __device__ float4 *in_buffer(unsigned offset) const
     {
-        return in_scratch(plan, word + copy);
+        return in_scratch(plan, offset + buffer);
     }
 
-    __device__ void publish(Quad *to, Quad q) const
+    __device__ void publish(float4 *to, float4 f) const
     {
-        store_whole(to, tagged(q, tag));
+        store_relaxed(to, with_phase(f, phase));
     }
 
-    /* Its last bit says whether a quad is stale. Many can be or-ed together. */
-    __device__ unsigned mismatch(float w) const
+    /* Bit 0 of the result says whether f is stale. The other bits mean nothing, so that the results
+     * for many fragments can be or-ed together and masked once. */
+    __device__ unsigned staleness(float4 f) const
     {
-        return __float_as_uint(w) ^ tag;
+        return __float_as_uint(f.w) ^ phase;
     }
 
-    __device__ bool any_stale(unsigned mismatches) const
+    __device__ bool any_lane_stale(unsigned staleness) const
     {
-        return __any_sync(ALL_LANES, ready(mismatches) & 1);
+        return __any_sync(ALL_LANES, precomputed(staleness) & 1);
     }
 
-    /* Every wait is this loop, which ends when the device halts, or after some seconds. */
-    template <class Ask, class Missing>
-    __device__ void keep_asking(Ask ask, Missing missing)
+    /* Every wait is this loop. It gives up when the device halts, or after some seconds. The warp
+     * then goes on with stale data to its group's next sync_group_or, where the group stops. */
+    template <class Load, class Stale>
+    __device__ void poll(Load load, Stale stale)
     {
         unsigned tries = 0;
         do {
-            ask();
+            load();
             if (++tries % 256 == 0 &&
                 __any_sync(ALL_LANES,
                            tries >> 24 || *static_cast<volatile int32_t *>(&state->halted))) {
                 fault = WNI_FAULT_STALL;
                 return;
             }
-        } while (missing());
+        } while (stale());
     }
 
-    __device__ Quad get(const Quad *from)
+    __device__ float4 receive(const float4 *from)
     {
-        Quad q;
-        keep_asking([&] { q = load_whole(from); }, [&] { return any_stale(mismatch(q.w)); });
-        return tagged(q, 0);
+        float4 f;
+        poll([&] { f = load_relaxed(from); }, [&] { return any_lane_stale(staleness(f)); });
+        return without_phase(f);
     }
 
-    /* The same for the first `count` of some quads that lie `stride` apart. The others are zeros.
-     */
-    template <int MOST>
-    __device__ void get(Quad (&quads)[MOST], int count, unsigned word, unsigned stride)
+    /* Receives `count` float4s that lie `stride` apart, and zeros the rest of the array. */
+    template <int MAX>
+    __device__ void receive(float4 (&into)[MAX], int count, unsigned offset, unsigned stride)
     {
-        const Quad *first = at(word);
-        for (int i = 0; i < MOST; i++)
-            quads[i] = tagged(Quad{}, tag ^ (i < count));
-        auto ask = [&] {
+        const float4 *first = in_buffer(offset);
+        for (int i = 0; i < MAX; i++)
+            into[i] = with_phase(float4{}, phase ^ (i < count)); /* those wanted start stale */
+        auto load = [&] {
 #pragma unroll
-            for (int i = 0; i < MOST; i++)
-                if (mismatch(quads[i].w) & 1)
-                    quads[i] = load_whole(first + i * stride);
+            for (int i = 0; i < MAX; i++)
+                if (staleness(into[i]) & 1)
+                    into[i] = load_relaxed(first + i * stride);
         };
-        keep_asking(ask, [&] {
-            unsigned mismatches = 0;
-            for (Quad q : quads)
-                mismatches |= mismatch(q.w);
-            return any_stale(mismatches);
+        poll(load, [&] {
+            unsigned stale = 0;
+            for (float4 f : into)
+                stale |= staleness(f);
+            return any_lane_stale(stale);
         });
-        for (Quad &q : quads)
-            q = tagged(q, 0);
+        for (float4 &f : into)
+            f = without_phase(f);
     }
 
-    /* The first report stands: a loss's is what makes the others give up. */
+    /* This halts the device, which ends the other groups' waits. Only the first report counts, so
+     * the stalls that follow from a bad loss do not hide it. */
     __device__ void report_fault() const
     {
         if (fault == WNI_FAULT_LOSS)
@@ -164,16 +182,17 @@ struct Worker {
     }
 };
 
-/* Blocks that wait for each other must all run at once. This starts them together, or fails. */
-inline void launch_resident(void (*kernel)(wni_fused_plan, wni_state *), int threads,
-                            const wni_fused_plan &plan, const wni_machine *machine)
+/* Blocks that wait for each other must all run at once. A cooperative launch ensures that, or
+ * fails. */
+inline void launch_persistent(void (*kernel)(wni_persistent_plan, wni_state *), int threads,
+                              const wni_persistent_plan &plan, const wni_machine *machine)
 {
-    void *parameters[] = {const_cast<wni_fused_plan *>(&plan),
+    void *parameters[] = {const_cast<wni_persistent_plan *>(&plan),
                           const_cast<wni_state **>(&machine->state)};
     cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                         WNI_SHARED_WORDS * sizeof(Quad));
-    cudaLaunchCooperativeKernel(kernel, plan.blocks, threads, parameters,
-                                plan.shared_words * sizeof(Quad), stream_of(machine));
+                         WNI_SHARED_SIZE * sizeof(float4));
+    cudaLaunchCooperativeKernel(reinterpret_cast<const void *>(kernel), plan.blocks, threads,
+                                parameters, plan.shared_size * sizeof(float4), stream_of(machine));
 }
 
 #endif

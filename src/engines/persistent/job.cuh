@@ -1,58 +1,65 @@
-/* A warp runs one dependent instruction in about five cycles, so a step costs what its warps have
- * to work out along the way. Each warp therefore writes down its part in each of its team's tiles
- * once, when the kernel starts, and the steps only follow that list. */
-#ifndef WNI_JOB_CUH
-#define WNI_JOB_CUH
+/* A job is one warp's part in one macrotile, with every address worked out. Each warp writes its
+ * list of jobs to shared memory when the kernel starts, and each step only follows that list. With
+ * so few warps nothing hides the five cycles that a dependent instruction takes, so index
+ * arithmetic inside the steps would cost as much as the matmuls.
+ *
+ * The eight warps divide a macrotile of tall x wide tiles in three ways:
+ *
+ *     prefetching B   warp w copies tiles w, w + 8, ... of B's [k][tile across]
+ *     the matmul      warp w takes row w % tall, at its whole width. The 8 / tall warps of a row
+ *                     split K: split s = w / tall takes tiles s, s + 8 / tall, ... along K
+ *     the epilogue    the result's fragments, tile after tile in row-major order, are numbered as
+ *                     "slots". Thread i of the warp group takes slots i, i + 256, ... */
+#ifndef WNI_PERSISTENT_JOB_CUH
+#define WNI_PERSISTENT_JOB_CUH
 
 #include "engines/persistent/exchange.cuh"
 
-/* Evenly spaced words of step 0. A lane adds its own place to them. */
-struct Run {
-    unsigned word, stride;
+/* Evenly spaced offsets in the first buffer. A lane adds its own index to them. */
+struct Strided {
+    unsigned offset, stride;
     int count;
 };
 
-/* A Run of units that a warp copies into shared memory for its team. */
-struct alignas(16) Fetch {
-    unsigned word, stride;
+/* The tiles of B that a warp copies to shared memory for its group. */
+struct alignas(16) Prefetch {
+    unsigned offset, stride;
     uint16_t count, to;
     bool from_inputs, pixels, transposed;
 };
 
-/* A tile's quads are numbered unit by unit. These numbers are its slots, and thread i finishes
- * slots i, i + TEAM and so on. */
 struct alignas(16) Job {
-    Seat seat;
-    wni_phase_kind kind;
-    int to_next; /* 1; or from the last job, back to the first */
+    WarpContext context;
+    wni_op_kind kind;
+    int to_next; /* 1; or from the last job, the way back to the first */
 
-    /* ---- The product ---- */
-    Fetch early;
-    int variant;                     /* of multiply(): log_wide and the two flags below */
-    Run late;                        /* the units that this warp multiplies */
-    unsigned read_from, read_stride; /* the early units that go with those, in shared memory */
-    unsigned write_to, sums_to;      /* where it leaves its product, and its rows' sums */
-    unsigned shares, share_words;    /* how many warps share the depth, and their spacing */
+    /* ---- The matmul ---- */
+    Prefetch b;
+    int variant;                   /* of multiply(); see is_variant */
+    Strided a;                     /* the tiles of A that this warp multiplies */
+    unsigned b_offset, b_stride;   /* the tiles of B that go with those, in shared memory */
+    unsigned partial, row_sums;    /* where its partial sums go, and the sums of its rows of A */
+    unsigned splits, partial_size; /* of K, and from one split's partial sums to the next's */
     float scale;
     int layer;
-    bool patient; /* it waits by watching one quad, not by asking for all again and again */
+    bool polls_one; /* it waits for A by polling one fragment, not all that are stale */
 
-    /* ---- The result ---- */
-    bool has_biases, plain_relu, resident;
-    Run out;          /* where its slots are published */
-    unsigned other;   /* their biases; going back, their derivatives */
-    Spot spot, apart; /* of its first slot, and from one to the next */
+    /* ---- The epilogue ---- */
+    bool has_biases, plain_relu, state_in_shared;
+    Strided out;       /* where it publishes its slots */
+    unsigned extra;    /* its slots' biases; in a backward op or a head, their derivatives */
+    Coord coord, step; /* of the warp's first slot, and from a thread's slot to its next */
     union {
         struct {
-            unsigned to_derivatives,
-                bias_stride;  /* the first, from a value's word to its derivative's */
-            int columns_left; /* from its first slot to the layer's last output */
+            unsigned to_derivatives; /* from an activation's offset to its derivative's */
+            unsigned bias_stride;    /* from one slot's biases to the next's */
+            int columns_left;        /* from the first slot to the end of the layer's outputs */
         } forward;
         struct {
             unsigned biases, deltas; /* of the last layer */
         } head;
         struct {
-            unsigned lanes; /* that share a row of quads */
+            unsigned threads; /* that share a row of fragments */
         } loss;
         struct {
             unsigned slots, state;
@@ -60,32 +67,38 @@ struct alignas(16) Job {
     };
 };
 
-static_assert(sizeof(Job) == WNI_JOB_WORDS * sizeof(Quad));
+static_assert(sizeof(Job) == WNI_JOB_SIZE * sizeof(float4));
 
+/* multiply() is compiled in variants, each numbered as log_wide plus these flags: B is pixels, and
+ * no warp has more than two tiles of A. */
 constexpr int PIXEL_VARIANT = 4, SHORT_VARIANT = 8;
 
-/* Only the first layer reads pixels, and a short product four floats wide has too few registers. */
-__device__ constexpr bool is_variant(wni_phase_kind kind, int variant)
+/* Whether a variant is compiled. Only the first layer's ops read pixels. A short variant holds all
+ * of its B in registers, which are too few for four tiles of floats across. */
+__device__ constexpr bool is_variant(wni_op_kind kind, int variant)
 {
     bool pixels = variant & PIXEL_VARIANT, is_short = variant & SHORT_VARIANT;
-    int most_log_wide = kind == WNI_HEAD ? 0 : 2 - (is_short && !pixels);
-    return variant % 4 <= most_log_wide &&
-           (!pixels || kind == WNI_UPDATE || (kind == WNI_FORWARD && !is_short));
+    int max_log_wide = kind == WNI_HEAD_OP ? 0 : 2 - (is_short && !pixels);
+    return variant % 4 <= max_log_wide &&
+           (!pixels || kind == WNI_UPDATE_OP || (kind == WNI_FORWARD_OP && !is_short));
 }
 
-/* If a phase's warps ask for more units than this at once, repeating it slows everyone down. */
-constexpr int EAGER_UNITS = 2200;
+/* If an op's warps together poll more tiles than this, the L2 cache is so busy that the producers
+ * slow down. */
+constexpr int MAX_POLLED_TILES = 2200;
 
-/* A tile's number in its phase, and its first unit. */
-struct Tile {
+/* A macrotile's number in its op, and the position of its first tile. */
+struct Macrotile {
     unsigned number, row, column;
 };
 
-__device__ inline Spot spot_of(const wni_phase &p, Tile tile, unsigned slot)
+__device__ inline Coord coord_of_slot(const wni_persistent_op &op, Macrotile macrotile,
+                                      unsigned slot)
 {
-    unsigned unit = slot / WNI_QUADS;
-    return spot_at(slot % WNI_QUADS) + Spot{(tile.row + (unit >> p.log_wide)) * SIDE,
-                                            (tile.column + unit % (1 << p.log_wide)) * SIDE};
+    unsigned tile = slot / TILE_SIZE;
+    return coord_in_tile(slot % TILE_SIZE) +
+           Coord{(macrotile.row + (tile >> op.log_wide)) * TILE_SIDE,
+                 (macrotile.column + tile % (1 << op.log_wide)) * TILE_SIDE};
 }
 
 /* How many of first, first + stride, ... are below `end`. */
@@ -94,110 +107,115 @@ __device__ inline int count_below(int end, int first, int stride)
     return max(0, (end - first + stride - 1) / stride);
 }
 
-__device__ inline void plan_product(Job &job, const wni_fused_plan &plan, const wni_phase &p,
-                                    Tile tile)
+__device__ inline void describe_matmul(Job &job, const wni_persistent_plan &plan,
+                                       const wni_persistent_op &op, Macrotile macrotile)
 {
-    Seat seat = job.seat;
-    bool one_row = p.kind == WNI_HEAD;
-    unsigned wide = one_row ? 1 : 1 << p.log_wide, tall = 1 << p.log_tall;
-    unsigned first_row = one_row ? 0 : tile.column;
-    unsigned row = first_row + seat.warp % wide, rows = one_row ? 1 : p.columns;
-    job.early = {
-        unit_word(p.early, min(row, rows - 1), seat.warp / wide),
-        WNI_TEAM_WARPS / wide * p.early.column_words,
-        static_cast<uint16_t>(count_below(p.depth, seat.warp / wide, WNI_TEAM_WARPS / wide)),
-        static_cast<uint16_t>(seat.early + seat.warp * wni_unit_words(p.early.pixels)),
-        p.early.start == plan.inputs.start,
-        p.early.pixels,
-        p.kind == WNI_UPDATE || p.kind == WNI_BACKWARD};
-    job.variant = (one_row ? 0 : p.log_wide) | (p.early.pixels ? PIXEL_VARIANT : 0);
-    if (p.depth * tall <= 2 * WNI_TEAM_WARPS && is_variant(p.kind, job.variant | SHORT_VARIANT))
+    WarpContext context = job.context;
+    bool head = op.kind == WNI_HEAD_OP; /* its B has one row of tiles, whatever the macrotile */
+    unsigned wide = head ? 1 : 1 << op.log_wide, tall = 1 << op.log_tall;
+    unsigned b_row = head ? 0 : min(macrotile.column + context.warp % wide, op.n - 1);
+    unsigned b_tile_size = wni_tile_size(op.b.pixels);
+    job.b = {tile_offset(op.b, b_row, context.warp / wide),
+             WNI_GROUP_WARPS / wide * op.b.column_stride,
+             static_cast<uint16_t>(count_below(op.k, context.warp / wide, WNI_GROUP_WARPS / wide)),
+             static_cast<uint16_t>(context.b + context.warp * b_tile_size),
+             op.b.start == plan.inputs.start,
+             op.b.pixels,
+             op.kind == WNI_UPDATE_OP || op.kind == WNI_BACKWARD_OP};
+    job.variant = (head ? 0 : op.log_wide) | (op.b.pixels ? PIXEL_VARIANT : 0);
+    if (op.k * tall <= 2 * WNI_GROUP_WARPS && is_variant(op.kind, job.variant | SHORT_VARIANT))
         job.variant |= SHORT_VARIANT;
 
-    unsigned share = seat.warp / tall, unit_words = wni_unit_words(p.early.pixels);
-    row = seat.warp % tall;
-    job.shares = WNI_TEAM_WARPS / tall;
-    job.share_words = p.share_words;
-    job.late = {unit_word(p.late, tile.row + row, share), job.shares * p.late.column_words,
-                tile.row + row < p.rows ? count_below(p.depth, share, job.shares) : 0};
-    job.read_from = seat.early + min(share, p.depth - 1) * wide * unit_words;
-    job.read_stride = job.shares * wide * unit_words;
-    job.write_to = seat.partials + share * p.share_words + row * wide * WNI_QUADS;
-    job.sums_to = seat.partials + share * p.share_words + p.slots + row * SIDE;
-    job.scale = p.scale;
-    job.patient = (p.kind == WNI_UPDATE && p.layer > 0) ||
-                  min(p.tiles, gridDim.x) * min(tall * p.depth, 32) > EAGER_UNITS;
+    unsigned split = context.warp / tall, row = context.warp % tall;
+    job.splits = WNI_GROUP_WARPS / tall;
+    job.partial_size = op.partial_size;
+    job.a = {tile_offset(op.a, macrotile.row + row, split), job.splits * op.a.column_stride,
+             macrotile.row + row < op.m ? count_below(op.k, split, job.splits) : 0};
+    job.b_offset = context.b + min(split, op.k - 1) * wide * b_tile_size;
+    job.b_stride = job.splits * wide * b_tile_size;
+    job.partial = context.partials + split * op.partial_size + row * wide * TILE_SIZE;
+    job.row_sums = context.partials + split * op.partial_size + op.slots + row * TILE_SIDE;
+    job.scale = op.scale;
+    /* The updates above the first layer are off the critical path, and can afford the delay. */
+    job.polls_one = (op.kind == WNI_UPDATE_OP && op.layer > 0) ||
+                    min(op.macrotiles, gridDim.x) * min(tall * op.k, 32) > MAX_POLLED_TILES;
 }
 
-/* An update's slots are its weights and then, at the left edge, its rows' biases. What it has past
- * the matrix's edge is updated like the rest, and published where nobody reads. */
-__device__ inline void plan_result(Job &job, const wni_fused_plan &plan, const wni_phase &p,
-                                   Tile tile)
+/* An update's slots are its weights. In a macrotile at the left edge, more slots follow them, for
+ * the biases of its rows. Slots past the matrix's edge are updated like the rest, and published
+ * where nobody reads. */
+__device__ inline void describe_epilogue(Job &job, const wni_persistent_plan &plan,
+                                         const wni_persistent_op &op, Macrotile macrotile)
 {
-    const wni_fused_layer &layer = plan.layers[p.layer];
-    Seat seat = job.seat;
-    Spot s = spot_of(p, tile, seat.warp * WARP);
-    unsigned rows_apart = TEAM / WNI_QUADS >> p.log_wide;
-    int rows = s.column / SIDE < p.columns ? min(p.rows, tile.row + (1 << p.log_tall)) : 0;
-    bool flipped = p.kind == WNI_FORWARD && p.layer == 0; /* its product is weights x inputs' */
-    job.spot = transposed_if(flipped, s);
-    job.apart = transposed_if(flipped, Spot{rows_apart * SIDE, 0});
-    auto run_in = [&](const wni_exchange &m) {
-        return Run{quad_word(m, job.spot), quad_word(m, job.apart) - m.start,
-                   count_below(rows, s.row / SIDE, rows_apart)};
+    const wni_layer_matrices &layer = plan.layers[op.layer];
+    unsigned first_slot = job.context.warp * WARP;
+    Coord first = coord_of_slot(op, macrotile, first_slot);
+    unsigned rows_apart =
+        GROUP_THREADS / TILE_SIZE >> op.log_wide; /* in tiles, of a thread's slots */
+    int end_row =
+        first.column / TILE_SIDE < op.n ? min(op.m, macrotile.row + (1 << op.log_tall)) : 0;
+    bool transposed = op.kind == WNI_FORWARD_OP && op.layer == 0; /* it has weights x inputs' */
+    job.coord = transposed_if(transposed, first);
+    job.step = transposed_if(transposed, Coord{rows_apart * TILE_SIDE, 0});
+    auto slots_in = [&](const wni_scratch_matrix &m) {
+        return Strided{fragment_offset(m, job.coord), fragment_offset(m, job.step) - m.start,
+                       count_below(end_row, first.row / TILE_SIDE, rows_apart)};
     };
-    if (p.kind == WNI_FORWARD) {
-        job.out = run_in(layer.values);
-        job.forward.to_derivatives = layer.derivatives.start - layer.values.start;
-        job.other = quad_word(layer.biases, {job.spot.column, 0});
-        job.forward.bias_stride = job.apart.column / SIDE * layer.biases.row_words;
-        job.forward.columns_left = layer.outputs - 2 * job.spot.column;
-        job.plain_relu = layer.activation == WN_RELU && layer.dropout == 0;
-    } else if (p.kind == WNI_UPDATE) {
-        job.out = run_in(layer.weights);
-        job.update.slots = p.slots;
-        job.has_biases = tile.column == 0;
-        job.other =
-            quad_word(layer.biases, {tile.row * SIDE + (seat.warp * WARP - p.slots) % TEAM, 0});
-        job.resident = p.resident;
-        job.update.state =
-            p.state + (p.resident ? tile.number / gridDim.x : tile.number) * p.state_words;
+    if (op.kind == WNI_FORWARD_OP) {
+        const wni_task_layer &settings = plan.task.layers[op.layer];
+        job.out = slots_in(layer.activations);
+        job.forward.to_derivatives = layer.derivatives.start - layer.activations.start;
+        job.extra = fragment_offset(layer.biases, {job.coord.column, 0});
+        job.forward.bias_stride = job.step.column / TILE_SIDE * layer.biases.row_stride;
+        job.forward.columns_left = settings.outputs - 2 * job.coord.column;
+        job.plain_relu = settings.activation == WN_RELU && settings.dropout == 0;
+    } else if (op.kind == WNI_UPDATE_OP) {
+        job.out = slots_in(layer.weights);
+        job.update.slots = op.slots;
+        job.has_biases = macrotile.column == 0;
+        unsigned bias_row = macrotile.row * TILE_SIDE + (first_slot - op.slots) % GROUP_THREADS;
+        job.extra = fragment_offset(layer.biases, {bias_row, 0});
+        job.state_in_shared = op.state_in_shared;
+        unsigned before = op.state_in_shared ? macrotile.number / gridDim.x : macrotile.number;
+        job.update.state = op.state + before * op.state_size;
     } else {
-        job.out = run_in((&layer)[-1].deltas);
-        job.other = run_in((&layer)[-1].derivatives).word;
-        job.head = {layer.biases.start, unit_word(layer.deltas, tile.row, 0)};
+        const wni_layer_matrices &below = (&layer)[-1];
+        job.out = slots_in(below.deltas);
+        job.extra = slots_in(below.derivatives).offset;
+        job.head = {layer.biases.start, tile_offset(layer.deltas, macrotile.row, 0)};
     }
 }
 
-/* Calls visit(phase, tile) on this team's tiles of one step. */
+/* Calls visit(op, macrotile) for each macrotile that this warp group has in a step. */
 template <class Visit>
-__device__ inline void for_own_tiles(const wni_fused_plan &plan, Seat seat, Visit visit)
+__device__ inline void for_own_macrotiles(const wni_persistent_plan &plan, int group, Visit visit)
 {
-    for (int i = 0; i < plan.phase_count; i++) {
-        const wni_phase &p = plan.phases[i];
-        unsigned number = wni_first_tile(&p, gridDim.x, blockIdx.x, seat.team);
-        for (; number < p.tiles; number += WNI_TEAMS * gridDim.x)
-            visit(p, Tile{number, number / p.tiles_across << p.log_tall,
-                          number % p.tiles_across << p.log_wide});
+    for (int i = 0; i < plan.op_count; i++) {
+        const wni_persistent_op &op = plan.ops[i];
+        unsigned number = wni_first_macrotile(&op, gridDim.x, blockIdx.x, group);
+        for (; number < op.macrotiles; number += WNI_GROUPS * gridDim.x)
+            visit(op, Macrotile{number, number / op.macrotiles_across << op.log_tall,
+                                number % op.macrotiles_across << op.log_wide});
     }
 }
 
-/* Writes the warp's ring of jobs. Returns false if it has none. */
-__device__ inline bool list_jobs(const wni_fused_plan &plan, Seat seat, Job *jobs)
+/* Writes the warp's circular list of jobs. Returns false if it has none. */
+__device__ inline bool list_jobs(const wni_persistent_plan &plan, WarpContext context, Job *jobs)
 {
     int count = 0;
-    for_own_tiles(plan, seat, [&](const wni_phase &p, Tile tile) {
+    for_own_macrotiles(plan, context.group, [&](const wni_persistent_op &op, Macrotile macrotile) {
         Job job = {};
-        job.seat = seat;
-        job.kind = p.kind;
-        job.layer = p.layer;
+        job.context = context;
+        job.kind = op.kind;
+        job.layer = op.layer;
         job.to_next = 1;
-        if (p.kind == WNI_LOSS) {
-            job.loss.lanes = p.tiles_across * WARP;
-            job.spot.row = (tile.number * WNI_TEAM_WARPS + seat.warp) / p.tiles_across;
+        if (op.kind == WNI_LOSS_OP) {
+            job.loss.threads = op.macrotiles_across * WARP;
+            job.coord.row =
+                (macrotile.number * WNI_GROUP_WARPS + context.warp) / op.macrotiles_across;
         } else {
-            plan_product(job, plan, p, tile);
-            plan_result(job, plan, p, tile);
+            describe_matmul(job, plan, op, macrotile);
+            describe_epilogue(job, plan, op, macrotile);
         }
         if (read_lane() == 0)
             jobs[count] = job;
@@ -206,7 +224,7 @@ __device__ inline bool list_jobs(const wni_fused_plan &plan, Seat seat, Job *job
     if (read_lane() == 0 && count)
         jobs[count - 1].to_next = 1 - count;
     __syncwarp();
-    return uniform(count);
+    return warp_uniform(count);
 }
 
 #endif

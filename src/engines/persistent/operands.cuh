@@ -1,20 +1,22 @@
-/* How a tile's two operands reach its team. The early one is parked in shared memory, for all
- * warps. Of the late one, each warp takes one row of units and a share of their depth, straight
- * into registers; so from the moment that it arrives there are the products and one barrier to go.
- */
-#ifndef WNI_OPERANDS_CUH
-#define WNI_OPERANDS_CUH
+/* How the operands of a macrotile reach its warp group. B exists early, so the warps prefetch it
+ * into shared memory, for all of them to read. A is on the critical path, so each warp polls for
+ * its own tiles, straight into registers: once they arrive, only the MMAs and one barrier are left
+ * before the epilogue. */
+#ifndef WNI_PERSISTENT_OPERANDS_CUH
+#define WNI_PERSISTENT_OPERANDS_CUH
+
+#include <cuda_pipeline_primitives.h>
 
 #include "engines/persistent/job.cuh"
 
-/* In shared memory, a unit that is read transposed has every other pair of rows rearranged, so that
- * a warp's loads meet in no bank. */
-__device__ inline unsigned parked(bool transposed, unsigned place)
+/* A fragment's index in a tile of B in shared memory. Reading a tile transposed would put lanes 16
+ * fragments apart, into the same banks, so such a tile is stored with an XOR swizzle. */
+__device__ inline unsigned swizzle_b(bool transposed, unsigned index)
 {
-    return place ^ (place >> 2 & (transposed ? 2 : 0));
+    return index ^ (index >> 2 & (transposed ? 2 : 0));
 }
 
-/* Calls visit(i) for i below `count`, four to a turn of the loop. */
+/* Calls visit(i) for i below `count`, in a loop that is unrolled by four and no more. */
 template <class Visit>
 __device__ inline void by_fours(int count, Visit visit)
 {
@@ -28,114 +30,122 @@ __device__ inline void by_fours(int count, Visit visit)
     } while ((first += 4) < count);
 }
 
-/* A warp's part of the early operand. Units are copied in the order in which they are stored; any
- * other is several times slower. Pixels were staged before the launch, and have no tags. */
-struct Early {
-    const Quad *first;
-    unsigned stride, own; /* the latter is this lane's first place in shared memory */
-    int float_units;
+/* A warp's part of B, on its way to shared memory by cp.async. Tiles are copied as they are stored,
+ * so that the accesses coalesce, and are transposed when they are read. Pixels were staged before
+ * the launch, and have no phase bits. */
+struct PrefetchedOperand {
+    const Fragment *first;
+    unsigned stride, own; /* the latter is this lane's first offset in shared memory */
+    int float_tiles;
 
-    __device__ Early(const Worker &me, const Job &job)
+    __device__ PrefetchedOperand(const ThreadContext &me, const Job &job)
     {
-        Fetch fetch = job.early;
+        Prefetch b = job.b;
         first = in_scratch(me.plan,
-                           fetch.word + (fetch.from_inputs ? me.t * me.plan.input_words : me.copy));
-        stride = fetch.stride;
-        own = fetch.to + parked(fetch.transposed, me.lane);
-        float_units = fetch.pixels ? 0 : fetch.count;
-        if (fetch.pixels)
-            by_fours(fetch.count, [&](int i) {
-                start_copy<8>(reinterpret_cast<uint2 *>(me.shared + fetch.to) + me.lane + i * TEAM,
-                              reinterpret_cast<const uint2 *>(first + i * stride) + me.lane);
+                           b.offset + (b.from_inputs ? me.t * me.plan.inputs_size : me.buffer));
+        stride = b.stride;
+        own = b.to + swizzle_b(b.transposed, me.lane);
+        float_tiles = b.pixels ? 0 : b.count;
+        if (b.pixels)
+            by_fours(b.count, [&](int i) {
+                __pipeline_memcpy_async(
+                    reinterpret_cast<uint2 *>(me.shared + b.to) + me.lane + i * GROUP_THREADS,
+                    reinterpret_cast<const uint2 *>(first + i * stride) + me.lane, 8);
             });
         else
-            ask(me);
+            load(me);
     }
 
-    __device__ void ask(const Worker &me) const
+    __device__ void load(const ThreadContext &me) const
     {
-        const Quad *from = first + me.lane;
-        by_fours(float_units, [&](int i) {
-            for (int half = 0; half < WNI_QUADS; half += WARP)
-                start_copy<16>(me.shared + own + i * 2 * TEAM + half, from + i * stride + half);
+        const Fragment *from = first + me.lane;
+        by_fours(float_tiles, [&](int i) {
+            for (int half = 0; half < TILE_SIZE; half += WARP)
+                __pipeline_memcpy_async(me.shared + own + i * 2 * GROUP_THREADS + half,
+                                        from + i * stride + half, 16);
         });
     }
 
-    /* The team must meet after this, before it reads them. */
-    __device__ void await(Worker &me) const
+    /* The warp group needs a barrier after this, before it reads B. */
+    __device__ void wait(ThreadContext &me) const
     {
-        auto missing = [&] {
-            finish_copies();
-            unsigned mismatches = 0;
-            by_fours(float_units, [&](int i) {
-                const Quad *unit = me.shared + own + i * 2 * TEAM;
-                mismatches |= me.mismatch(unit[0].w) | me.mismatch(unit[WARP].w);
-            });
-            return me.any_stale(mismatches);
+        auto finish_copies = [] {
+            __pipeline_commit();
+            __pipeline_wait_prior(0);
         };
-        if (missing()) {
-            /* Asking for all of it through a long wait would fill the cache's bandwidth. */
-            me.get(first);
-            me.keep_asking([&] { ask(me); }, missing);
-            finish_copies(); /* a wait that gives up has just asked */
+        auto stale = [&] {
+            finish_copies();
+            unsigned staleness = 0;
+            by_fours(float_tiles, [&](int i) {
+                const Fragment *tile = me.shared + own + i * 2 * GROUP_THREADS;
+                staleness |= me.staleness(tile[0]) | me.staleness(tile[WARP]);
+            });
+            return me.any_lane_stale(staleness);
+        };
+        if (stale()) {
+            me.receive(first); /* polling all of it through a long wait would jam the L2 cache */
+            me.poll([&] { load(me); }, stale);
+            finish_copies(); /* if the poll gave up, its last copies are still in flight */
         }
     }
 };
 
-/* A warp's next few units, as two quads a lane each, and one more quad that comes with them. What
- * is not asked for looks as if it had come. */
+/* A warp's next AHEAD tiles of A, in registers, as two fragments a lane each. Unless TRANSPOSED, it
+ * also receives one extra fragment for the epilogue. Registers that have nothing to receive start
+ * with the right phase bit, so that a wait need not tell them apart. */
 template <bool TRANSPOSED, int AHEAD>
-struct Late {
-    Quad quads[2 * AHEAD + 1];
-    const Quad *first, *other;
+struct CriticalOperand {
+    Fragment fragments[2 * AHEAD + 1];
+    const Fragment *first, *extra;
     unsigned stride;
-    int left;
+    int left; /* tiles, from `first` on */
 
-    __device__ Late(const Worker &me, const Job &job, unsigned other_word)
-        : first(me.at(job.late.word + source_of(TRANSPOSED, me.lane))), other(me.at(other_word)),
-          stride(job.late.stride), left(uniform(job.late.count))
+    __device__ CriticalOperand(const ThreadContext &me, const Job &job, unsigned extra_offset)
+        : first(me.in_buffer(job.a.offset + stored_index(TRANSPOSED, me.lane))),
+          extra(me.in_buffer(extra_offset)), stride(job.a.stride), left(warp_uniform(job.a.count))
     {
-        for (Quad &q : quads)
-            q = tagged(Quad{}, me.tag);
+        for (Fragment &f : fragments)
+            f = with_phase(Fragment{}, me.phase);
 #pragma unroll
         for (int i = 0; i < AHEAD; i++)
-            ask(i);
+            load(i);
         if (!TRANSPOSED && job.out.count)
-            quads[2 * AHEAD] = load_whole(other);
+            fragments[2 * AHEAD] = load_relaxed(extra);
     }
 
-    __device__ const Quad *half(int i) const
+    __device__ const Fragment *address(int i) const
     {
-        return first + i / 2 * stride + i % 2 * source_of(TRANSPOSED, WARP);
+        return first + i / 2 * stride + i % 2 * stored_index(TRANSPOSED, WARP);
     }
 
-    __device__ void ask(int unit)
+    /* Tile AHEAD + i takes the registers of tile i. */
+    __device__ void load(int tile)
     {
-        if (unit < left)
-            for (int i = 2 * unit; i < 2 * unit + 2; i++)
-                quads[i % (2 * AHEAD)] = load_whole(half(i));
+        if (tile < left)
+            for (int i = 2 * tile; i < 2 * tile + 2; i++)
+                fragments[i % (2 * AHEAD)] = load_relaxed(address(i));
     }
 
-    __device__ void await(Worker &me, bool patient)
+    __device__ void wait(ThreadContext &me, bool polls_one)
     {
         constexpr int COUNT = 2 * AHEAD + !TRANSPOSED;
-        auto missing = [&] {
-            unsigned mismatches = 0;
+        auto stale = [&] {
+            unsigned staleness = 0;
 #pragma unroll
             for (int i = 0; i < COUNT; i++)
-                mismatches |= me.mismatch(quads[i].w);
-            return me.any_stale(mismatches);
+                staleness |= me.staleness(fragments[i]);
+            return me.any_lane_stale(staleness);
         };
-        auto ask_again = [&] {
+        auto reload = [&] {
 #pragma unroll
             for (int i = 0; i < COUNT; i++)
-                if (me.mismatch(quads[i].w) & 1)
-                    quads[i] = load_whole(i < 2 * AHEAD ? half(i) : other);
+                if (me.staleness(fragments[i]) & 1)
+                    fragments[i] = load_relaxed(i < 2 * AHEAD ? address(i) : extra);
         };
-        if (missing()) {
-            if (patient && left > 0)
-                me.get(first - source_of(TRANSPOSED, me.lane));
-            me.keep_asking(ask_again, missing);
+        if (stale()) {
+            if (polls_one && left > 0)
+                me.receive(first - stored_index(TRANSPOSED, me.lane));
+            me.poll(reload, stale);
         }
     }
 };

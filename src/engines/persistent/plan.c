@@ -1,54 +1,47 @@
-/* What the layouts of tiles and of slices have in common: their limits, and what is staged. */
+/* What the layouts of the two kernels have in common: their limits, and the staged batches. */
 #include "engines/persistent/layout.h"
-#include "nn/dropout.h"
 
-enum { STAGED_WORDS = (64 << 20) / WNI_WORD_BYTES }; /* the batches of one launch */
+enum { STAGED_SIZE = (64 << 20) / WNI_FLOAT4_BYTES }; /* of the batches of one launch */
 
-uint32_t wni_fused_take(wni_fused_plan *plan, int64_t words)
+uint32_t wni_reserve_scratch(wni_persistent_plan *plan, int64_t size)
 {
-    uint32_t start = plan->scratch_words;
-    plan->scratch_words += (uint32_t)wni_ceil_div(words, WNI_QUADS) * WNI_QUADS;
+    uint32_t start = plan->scratch_size;
+    plan->scratch_size += (uint32_t)wni_ceil_div(size, WNI_TILE_FRAGMENTS) * WNI_TILE_FRAGMENTS;
     return start;
 }
 
-void wni_fused_lay_out_the_rest(wni_fused_plan *plan)
+void wni_reserve_steps(wni_persistent_plan *plan)
 {
-    plan->copy_words = plan->scratch_words;
-    wni_fused_take(plan, plan->copy_words);
+    plan->buffer_size = plan->scratch_size;
+    wni_reserve_scratch(plan, plan->buffer_size);
 
-    int64_t batch = plan->order.batch, features = plan->layers[0].inputs;
-    plan->draws = plan->input_dropout > 0 ? (int32_t)wni_dropout_draws(1, features) : 0;
-    for (wni_fused_layer *layer = plan->layers; layer < plan->layers + plan->layer_count; layer++) {
-        layer->draws_before = plan->draws;
-        plan->draws += layer->dropout > 0 ? (int32_t)wni_dropout_draws(1, layer->outputs) : 0;
-    }
-    plan->pixel_scale = 1 / (255 * (1 - plan->input_dropout));
-    plan->outputs = plan->layers[plan->layer_count - 1].outputs;
-    plan->target_words = plan->loss.kind == WN_CROSS_ENTROPY ? 1 : plan->outputs;
-    uint32_t unit_words = wni_unit_words(plan->pixels),
-             row_words = unit_words * (uint32_t)wni_units(features);
-    plan->input_words = row_words * (uint32_t)wni_units(batch);
-    int64_t target_words = wni_ceil_div(batch * plan->target_words, 4);
-    int64_t steps = wni_min(wni_epoch_steps(&plan->order),
-                            wni_ceil_div(STAGED_WORDS, plan->input_words + target_words));
-    plan->most_steps = (int32_t)steps;
-    plan->inputs = (wni_exchange){wni_fused_take(plan, steps * plan->input_words), row_words,
-                                  unit_words, plan->pixels};
-    plan->targets = wni_fused_take(plan, steps * target_words);
-    plan->step_list = wni_fused_take(plan, steps);
-    plan->scores = wni_fused_take(plan, steps * batch);
-    plan->progress = wni_fused_take(plan, 1);
+    const wni_task *task = &plan->task;
+    int64_t batch = task->order.batch;
+    uint32_t tile_size = wni_tile_size(task->pixels),
+             row_stride = tile_size * (uint32_t)wni_tiles_for(task->layers[0].inputs);
+    plan->inputs_size = row_stride * (uint32_t)wni_tiles_for(batch);
+    int64_t targets_size = wni_ceil_div(batch * task->target_width, 4);
+    int64_t steps = wni_min(wni_epoch_steps(&task->order),
+                            wni_ceil_div(STAGED_SIZE, plan->inputs_size + targets_size));
+    plan->max_steps = (int32_t)steps;
+    plan->inputs = (wni_scratch_matrix){wni_reserve_scratch(plan, steps * plan->inputs_size),
+                                        row_stride, tile_size, task->pixels};
+    plan->targets = wni_reserve_scratch(plan, steps * targets_size);
+    plan->step_scalars = wni_reserve_scratch(plan, steps);
+    plan->row_metrics = wni_reserve_scratch(plan, steps * batch);
+    plan->progress = wni_reserve_scratch(plan, 1);
 }
 
-const char *wni_fused_lay_out(wni_fused_plan *plan, int blocks)
+const char *wni_persistent_lay_out(wni_persistent_plan *plan, const wni_machine *machine)
 {
-    int64_t size =
-        wni_max(plan->order.batch, wni_ceil_div(plan->layers[0].inputs, plan->pixels ? 4 : 1));
-    for (int l = 0; l < plan->layer_count; l++)
-        size = wni_max(size, plan->layers[l].outputs);
-    if (size > 1280)
+    const wni_task *task = &plan->task;
+    int64_t largest =
+        wni_max(task->order.batch, wni_ceil_div(task->layers[0].inputs, task->pixels ? 4 : 1));
+    for (int l = 0; l < task->layer_count; l++)
+        largest = wni_max(largest, task->layers[l].outputs);
+    if (largest > 1280)
         return "the batch or a width is over 1,280, or a row has over 5,120 pixels";
-    plan->blocks = blocks;
-    bool done = wni_fused_lay_out_slices(plan) || wni_fused_lay_out_tiles(plan);
-    return done ? NULL : "a step has too many tiles";
+    plan->blocks = machine->multiprocessors;
+    plan->pixel_scale = 1 / (255 * (1 - task->input_dropout));
+    return wni_lay_out_shards(plan) || wni_lay_out_tiles(plan) ? NULL : "a step has too many tiles";
 }

@@ -1,150 +1,150 @@
-/* The fused engine trains a small dense network for many steps in one kernel. A step is a list of
- * phases, each a matrix product cut into tiles, and every tile has a fixed team of warps. Nothing
- * waits for a whole phase: a tile starts when the values that it reads arrive. For a very small
- * batch the layers are cut into slices instead; see slices.cu.
+/* The plan of the persistent engine, which trains a small dense network for many steps in one
+ * kernel. The host makes the plan from the shapes, and the kernels follow it. Start reading at
+ * tiles.cu; shards.cu is a second kernel, for batches of up to eight rows.
  *
- * This is the one struct that the engine is fed. The trainer fills in the task, and
- * wni_fused_lay_out the rest. */
-#ifndef WNI_PLAN_H
-#define WNI_PLAN_H
+ *     fragment    2 x 2 numbers of a matrix, as one lane holds them for an MMA: a float4
+ *     tile        16 x 16 numbers, or 64 fragments; matrices are padded with zeros to whole tiles
+ *     op          one matmul of a training step with its epilogue, or the loss
+ *     macrotile   the tiles of an op's result that one warp group computes together
+ *     warp group  eight warps with a named barrier of their own (not wgmma's group of four)
+ *     scratch     the engine's global memory, which mostly stays in the L2 cache
+ *
+ * Every offset, stride and size counts float4s, in scratch and in shared memory alike. */
+#ifndef WNI_PERSISTENT_PLAN_H
+#define WNI_PERSISTENT_PLAN_H
 
 #include "engines/task.h"
 
 enum {
-    WNI_FUSED_LAYERS = 32,
-    WNI_TEAMS = 2, /* in a block: one fetches its next tile while the other multiplies */
-    WNI_TEAM_WARPS = 8,
-    /* Matrices are padded with zeros to whole units of 16 x 16, each made of 64 quads of 2 x 2. A
-     * quad of floats is 16 bytes, one word of the scratch memory; a quad of pixels is 4. */
-    WNI_UNIT = 16,
-    WNI_QUADS = 64,
-    WNI_WORD_BYTES = 16,
-    WNI_LOSS_QUADS = 3,                            /* that a thread takes of the loss, at most */
-    WNI_SLICE = 8,                                 /* outputs */
-    WNI_SLICED_BATCH = 8,                          /* at most */
-    WNI_JOB_WORDS = 8,                             /* see job.cuh */
-    WNI_SHARED_WORDS = 227 * 1024 / WNI_WORD_BYTES /* what Hopper gives a block */
+    WNI_GROUPS = 2, /* warp groups in a block: one waits for its operands while the other works */
+    WNI_GROUP_WARPS = 8,
+    WNI_TILE = 16,
+    WNI_TILE_FRAGMENTS = 64,
+    WNI_FLOAT4_BYTES = 16,
+    WNI_LOSS_FRAGMENTS = 3, /* the most that a thread takes in the loss op */
+    WNI_SHARD_OUTPUTS = 8,
+    WNI_MAX_SHARDED_BATCH = 8,
+    WNI_JOB_SIZE = 8, /* of job.cuh's Job */
+    WNI_SHARED_SIZE = 227 * 1024 / WNI_FLOAT4_BYTES
 };
 
-/* A matrix in the scratch memory, measured in words. */
+/* A matrix in scratch, stored tile by tile. Swapping the strides transposes it. */
 typedef struct {
     uint32_t start;
-    uint32_t row_words, column_words; /* from one unit to the next, down and across */
-    bool pixels;
-} wni_exchange;
+    uint32_t row_stride, column_stride; /* from a tile to the one below, and to the one beside */
+    bool pixels;                        /* its numbers are bytes */
+} wni_scratch_matrix;
 
-/* A dense layer, then its activation, then dropout. */
+/* What warp groups pass to each other about one layer. Its "sums" are inputs x weights' + biases,
+ * where ' transposes. */
 typedef struct {
-    int32_t inputs, outputs;
-    wn_activation activation;
-    float dropout;
-    wni_task_parameter weight, bias;
-
-    int32_t draws_before; /* Philox blocks that dropout draws for a row ahead of this layer */
-    int32_t first_block;  /* its slices are dealt from here */
-    wni_exchange weights, biases;
-    wni_exchange values,
-        derivatives;     /* the outputs, and their derivatives by the dense layer's sums */
-    wni_exchange deltas; /* the loss's derivatives by those sums */
-} wni_fused_layer;
+    wni_scratch_matrix weights, biases; /* [outputs][inputs] and [outputs][1] */
+    wni_scratch_matrix activations;     /* [batch][outputs], as are the next two */
+    wni_scratch_matrix derivatives;     /* of the activations by the sums */
+    wni_scratch_matrix deltas;          /* the gradient of the loss by the sums */
+    int32_t first_block;                /* with shards: the block that owns the first */
+} wni_layer_matrices;
 
 typedef enum {
-    WNI_FORWARD,  /* values and derivatives = f(inputs x weights' + biases) */
-    WNI_LOSS,     /* the last layer's deltas, from its values */
-    WNI_BACKWARD, /* the deltas of the layer before = deltas x weights * its derivatives */
-    WNI_HEAD,     /* those three at once, for a last layer of up to 16 outputs */
-    WNI_UPDATE    /* new weights and biases, from deltas' x inputs */
-} wni_phase_kind;
+    WNI_FORWARD_OP,  /* a layer's activations and derivatives, from its inputs x weights' */
+    WNI_LOSS_OP,     /* the last layer's deltas, from its activations; it has no matmul */
+    WNI_BACKWARD_OP, /* the deltas of the layer below: (deltas x weights) * its derivatives */
+    WNI_HEAD_OP,     /* those three fused, for a last layer of up to 16 outputs */
+    WNI_UPDATE_OP    /* new weights and biases, from the gradient deltas' x inputs */
+} wni_op_kind;
 
-/* The product late x early'. A step waits for the late operand; the early one is fetched ahead. */
+/* The matmul A x B' of an M x K and an N x K matrix. The operands are so assigned that A is on the
+ * step's critical path: the op just before produces it. B is older, and is prefetched into shared
+ * memory while A is still being computed. */
 typedef struct {
-    wni_phase_kind kind;
+    wni_op_kind kind;
     int32_t layer;
-    int32_t team, first_block; /* tiles are dealt from here, block by block, then team by team */
-    int32_t tiles, tiles_across;
-    uint32_t slots;               /* quads in a tile */
-    uint32_t share_words;         /* those, and one for each of its rows of quads */
-    int32_t rows, columns, depth; /* of the product, in units */
-    int32_t log_tall, log_wide;   /* a tile has 2^log_tall x 2^log_wide units */
-    float scale;                  /* scales the product */
-    wni_exchange late, early;
-    /* An update's exact parameters and moments: in shared memory if they fit, else in scratch. */
-    bool resident;
-    uint32_t state, state_words; /* where they start, and how many a tile has */
-} wni_phase;
+    wni_scratch_matrix a, b;
+    int32_t m, n, k; /* in tiles */
+    float scale;     /* of the result */
 
-/* What one step needs besides its rows: one word. */
+    int32_t log_tall, log_wide; /* a macrotile has 2^log_tall x 2^log_wide tiles */
+    int32_t macrotiles, macrotiles_across;
+    int32_t group, first_block; /* who has the first macrotile; see wni_first_macrotile */
+    uint32_t slots;             /* fragments in the result of a macrotile's matmul */
+    uint32_t partial_size;      /* those, and one for each two rows: an update's bias gradients */
+
+    /* An update's master copy of its parameters, with the optimizer's moments. */
+    bool state_in_shared;       /* else it is in scratch */
+    uint32_t state, state_size; /* the offset of the first macrotile's, and the size of each */
+} wni_persistent_op;
+
+/* What one step needs besides its rows. It takes one float4. */
 typedef struct {
     wni_step_sizes sizes;
-    float loss_scale;
-} wni_fused_step;
+    float loss_scale; /* turns the sum over the batch into a mean */
+} wni_step_scalars;
 
 typedef struct {
-    /* ---- The task ---- */
-    wni_order order;
-    bool pixels;
-    const void *all_inputs;
-    const uint32_t *all_targets; /* labels and numbers alike */
-    float input_dropout;
-    wni_loss_rule loss;
-    wni_update_rule rule;
-    wni_clock *clock;
-    wni_accumulator *accumulator;
-    int32_t layer_count; /* the layers are at the end, so that the rest shares few cache lines */
-
-    /* ---- One launch, of steps that are all in one epoch ---- */
+    /* ---- One launch, whose steps are all in one epoch ---- */
     void *scratch;
-    uint32_t first_step;
-    int32_t steps, last_rows;
+    uint32_t first_step;      /* counted from the start of the run */
+    int32_t steps, last_rows; /* the last step's batch may be short */
 
     /* ---- The layout ---- */
-    int32_t blocks, phase_count, outputs;
-    int32_t sliced_rows;   /* the batch, rounded up to a power of two; 0 if there are tiles */
-    float pixel_scale;     /* turns a staged pixel into an input */
-    int32_t most_steps;    /* in a launch */
-    int32_t most_log_wide; /* of tiles */
-    int32_t draws;         /* Philox blocks that dropout draws for a row */
-    int32_t target_words;  /* 32-bit ones, in a row */
-    /* The scratch memory, in words: two copies of what teams exchange, then what is staged. */
-    uint32_t copy_words, input_words; /* the latter, of one step */
-    wni_exchange inputs;
-    uint32_t targets, step_list, scores, progress, scratch_words;
-    /* A block's shared memory, in words: each team's, the warps' lists of jobs, then parameters. */
-    uint32_t partial_words, team_words, jobs, most_jobs, shared_words;
+    int32_t blocks, op_count;
+    int32_t sharded_rows; /* for shards.cu, the batch rounded up to a power of two; else 0 */
+    float pixel_scale;    /* turns a staged pixel into an input */
+    int32_t max_steps;    /* of a launch */
+    int32_t max_log_wide; /* of macrotiles */
 
-    wni_fused_layer layers[WNI_FUSED_LAYERS];
-    wni_phase phases[3 * WNI_FUSED_LAYERS];
-} wni_fused_plan;
+    /* Scratch starts with two buffers, for even and odd steps, each with all layers' matrices. */
+    uint32_t buffer_size;
+    /* Then come arrays with an entry for each step of a launch. stage.cu fills in the first three.
+     */
+    wni_scratch_matrix inputs; /* of the first step */
+    uint32_t inputs_size;      /* from one step's to the next's */
+    uint32_t targets, step_scalars, row_metrics;
+    uint32_t progress; /* see exchange.cuh */
+    uint32_t scratch_size;
 
-WNI_FORMULA int32_t wni_units(int64_t count)
+    /* Shared memory has each warp group's split-K partial sums and operand B, then each warp's
+     * list of jobs, then the state of updates. */
+    uint32_t partials_size, group_size, jobs, max_jobs, shared_size;
+
+    wni_task task;
+    wni_layer_matrices layers[WNI_TASK_LAYERS];
+    wni_persistent_op ops[3 * WNI_TASK_LAYERS];
+} wni_persistent_plan;
+
+WNI_FORMULA int32_t wni_tiles_for(int64_t numbers)
 {
-    return (int32_t)wni_ceil_div(count, WNI_UNIT);
+    return (int32_t)wni_ceil_div(numbers, WNI_TILE);
 }
 
-WNI_FORMULA uint32_t wni_unit_words(bool pixels)
+WNI_FORMULA uint32_t wni_tile_size(bool pixels)
 {
-    return pixels ? WNI_QUADS / 4 : WNI_QUADS;
+    return pixels ? WNI_TILE_FRAGMENTS / 4 : WNI_TILE_FRAGMENTS;
 }
 
-/* A tag stays in its number as one bit of noise, so it follows from the step's place in the run. A
- * run then has the same bits however it is cut into launches. */
-WNI_FORMULA uint32_t wni_tag_of(const wni_fused_plan *plan, int t)
+/* The phase bit of step t of a launch: it flips each time that a buffer is used again. The bit
+ * stays in the data as rounding noise, so it follows from the step's number in the whole run. A run
+ * then gives the same bits however it is cut into launches. */
+WNI_FORMULA uint32_t wni_phase_bit(const wni_persistent_plan *plan, int t)
 {
     return (plan->first_step + (uint32_t)t) >> 1 & 1;
 }
 
-/* The first of a team's tiles in a phase. The others follow, WNI_TEAMS * blocks apart. */
-WNI_FORMULA int32_t wni_first_tile(const wni_phase *p, int32_t blocks, int32_t block, int32_t team)
+/* An op's macrotiles are dealt round-robin: one to op->group of each block, beginning at
+ * op->first_block, then one to the other warp group of each block, and so on. Returns the first
+ * that a warp group gets, which may be past the last. Its others are WNI_GROUPS * blocks apart. */
+WNI_FORMULA int32_t wni_first_macrotile(const wni_persistent_op *op, int32_t blocks, int32_t block,
+                                        int32_t group)
 {
-    return (block + blocks - p->first_block) % blocks + (team == p->team ? 0 : blocks);
+    return (block + blocks - op->first_block) % blocks + (group == op->group ? 0 : blocks);
 }
 
-/* Lays a task out for this many multiprocessors. Returns why it cannot, or NULL. */
-const char *wni_fused_lay_out(wni_fused_plan *plan, int blocks);
+/* Plans plan->task for a GPU. Returns why it cannot, or NULL. */
+const char *wni_persistent_lay_out(wni_persistent_plan *plan, const wni_machine *machine);
 
-WNI_LAUNCHER(wni_fused_stage_cuda);
-WNI_LAUNCHER(wni_fused_tiles_cuda);
-WNI_LAUNCHER(wni_fused_slices_cuda);
-WNI_LAUNCHER(wni_fused_finish_cuda);
+WNI_LAUNCHER(wni_persistent_stage_cuda);
+WNI_LAUNCHER(wni_persistent_tiles_cuda);
+WNI_LAUNCHER(wni_persistent_shards_cuda);
+WNI_LAUNCHER(wni_persistent_finish_cuda);
 
 #endif

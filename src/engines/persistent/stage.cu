@@ -1,111 +1,117 @@
-/* The work around a launch of steps. Before it, whatever does not depend on the weights is done for
- * all steps at once: the shuffle, the rates, the losses' divisors. After it, the books are closed.
- */
+/* The plain kernels around a persistent one. Before it, two of them stage whatever does not depend
+ * on the weights, for all of its steps at once: the shuffled batches, the step sizes and the scales
+ * of the losses. After it, one adds up the metrics. */
 #include "engines/persistent/dropout.cuh"
 #include "nn/loss_lanes.cuh"
 
 constexpr int THREADS = 256;
 
-static __device__ uint32_t *targets_of(const wni_fused_plan &plan, int t, int row)
+static __device__ uint32_t *staged_targets(const wni_persistent_plan &plan, int t, int row)
 {
     return in_scratch<uint32_t>(plan, plan.targets) +
-           (t * plan.order.batch + row) * plan.target_words;
+           (t * plan.task.order.batch + row) * plan.task.target_width;
 }
 
-/* A block gathers 16 rows of a batch: their targets, and their inputs as a row of units. */
+/* Block (t, y) gathers 16 rows of step t's batch: their targets, and their inputs as a row of
+ * tiles, with dropout applied. A thread writes one fragment at a time. */
 template <class Input>
-static __global__ void stage_rows(const __grid_constant__ wni_fused_plan plan,
+static __global__ void stage_rows(const __grid_constant__ wni_persistent_plan plan,
                                   const wni_state *state)
 {
-    __shared__ int64_t sources[WNI_UNIT];
-    int t = blockIdx.x, first = blockIdx.y * WNI_UNIT, width = plan.layers[0].inputs;
-    int rows = min(WNI_UNIT, rows_of_step(plan, t) - first), words = plan.target_words;
+    __shared__ int64_t sources[WNI_TILE];
+    const wni_task &task = plan.task;
+    int t = blockIdx.x, first = blockIdx.y * WNI_TILE, width = task.layers[0].inputs;
+    int rows = min(WNI_TILE, rows_of_step(plan, t) - first), target_width = task.target_width;
     if (int row = threadIdx.x; row < rows)
-        sources[row] = wni_step_row(&plan.order, plan.clock->run_steps + t, first + row);
+        sources[row] = wni_step_row(&task.order, task.clock->run_steps + t, first + row);
     __syncthreads();
-    uint32_t *targets = targets_of(plan, t, first);
+    uint32_t *targets = staged_targets(plan, t, first);
 #pragma unroll 4
-    for (int i = threadIdx.x; i < rows * words; i += THREADS)
-        targets[i] = plan.all_targets[sources[i / words] * words + i % words];
+    for (int i = threadIdx.x; i < rows * target_width; i += THREADS)
+        targets[i] = task.targets[sources[i / target_width] * target_width + i % target_width];
 
     auto source = [&](int row) {
-        return row < rows ? static_cast<const Input *>(plan.all_inputs) + sources[row] * width
+        return row < rows ? static_cast<const Input *>(task.inputs) + sources[row] * width
                           : nullptr;
     };
-    Spot within = spot_at(threadIdx.x % WNI_QUADS);
+    Coord within = coord_in_tile(threadIdx.x % TILE_SIZE);
     const Input *upper = source(2 * within.row), *lower = source(2 * within.row + 1);
-    Quad *units = in_scratch(plan, unit_word(plan.inputs, blockIdx.y, 0) + t * plan.input_words);
+    Fragment *tiles =
+        in_scratch(plan, tile_offset(plan.inputs, blockIdx.y, 0) + t * plan.inputs_size);
 #pragma unroll 4
-    for (unsigned slot = threadIdx.x; slot < wni_units(width) * WNI_QUADS; slot += THREADS) {
-        Spot s = {blockIdx.y * SIDE + within.row, slot / WNI_QUADS * SIDE + within.column};
-        Quad mask = {1, 1, 1, 1};
-        if (plan.input_dropout > 0)
-            mask = dropout_mask(plan, state, t, 0, width, plan.input_dropout, s);
-        auto at = [&](const Input *row, unsigned i) {
-            return row && 2 * s.column + i < width ? row[2 * s.column + i] : Input{};
+    for (unsigned i = threadIdx.x; i < wni_tiles_for(width) * TILE_SIZE; i += THREADS) {
+        Coord c = {blockIdx.y * TILE_SIDE + within.row, i / TILE_SIZE * TILE_SIDE + within.column};
+        Fragment mask = {1, 1, 1, 1};
+        if (task.input_dropout > 0)
+            mask = dropout_mask(plan, state, t, 0, width, task.input_dropout, c);
+        auto at = [&](const Input *row, unsigned j) {
+            return row && 2 * c.column + j < width ? row[2 * c.column + j] : Input{};
         };
         Input x = at(upper, 0), y = at(upper, 1), z = at(lower, 0), w = at(lower, 1);
-        if constexpr (sizeof(Input) == 1) /* the phase's scale scales these */
-            reinterpret_cast<uchar4 *>(units)[slot] =
+        if constexpr (sizeof(Input) == 1) /* dropout's scale is in plan.pixel_scale */
+            reinterpret_cast<uchar4 *>(tiles)[i] =
                 make_uchar4(mask.x ? x : 0, mask.y ? y : 0, mask.z ? z : 0, mask.w ? w : 0);
         else
-            units[slot] = tagged(Quad{x, y, z, w} * mask, wni_tag_of(&plan, t));
+            tiles[i] = with_phase(Fragment{x, y, z, w} * mask, wni_phase_bit(&plan, t));
     }
 }
 
-/* A warp works out a step's sizes, and what its loss is divided by. */
-static __global__ void stage_steps(const __grid_constant__ wni_fused_plan plan,
-                                   const wni_state *state)
+/* A block of one warp computes a step's scalars. */
+static __global__ void stage_scalars(const __grid_constant__ wni_persistent_plan plan,
+                                     const wni_state *state)
 {
+    const wni_task &task = plan.task;
     int t = blockIdx.x;
     double weight = 0;
-    /* After a bad label the device has halted, and it must not be used as an index. */
+    /* After a bad label the device has halted, and the label must not be used as an index. */
     for (int row = threadIdx.x; row < rows_of_step(plan, t); row += WARP)
-        weight += plan.loss.kind == WN_CROSS_ENTROPY && !state->halted
-                      ? wni_class_weight(&plan.loss, *targets_of(plan, t, row))
-                      : plan.target_words;
+        weight += task.loss.kind == WN_CROSS_ENTROPY && !state->halted
+                      ? wni_class_weight(&task.loss, *staged_targets(plan, t, row))
+                      : task.target_width;
     weight = sum_of_lanes(weight, WARP);
     if (threadIdx.x > 0)
         return;
-    in_scratch<wni_fused_step>(plan, plan.step_list)[t] = {
-        wni_step_sizes_of(&plan.rule, plan.clock, t), static_cast<float>(wni_mean_scale(weight))};
+    in_scratch<wni_step_scalars>(plan, plan.step_scalars)[t] = {
+        wni_step_sizes_of(&task.rule, task.clock, t), static_cast<float>(wni_mean_scale(weight))};
     if (int steps = state->halted ? 0 : plan.steps; t == 0)
         *in_scratch<Progress>(plan, plan.progress) = {steps, steps};
 }
 
-WNI_LAUNCHER(wni_fused_stage_cuda)
+WNI_LAUNCHER(wni_persistent_stage_cuda)
 {
-    auto &plan = *static_cast<const wni_fused_plan *>(arguments);
-    dim3 grid(plan.steps, wni_units(plan.order.batch));
-    auto kernel = plan.pixels ? stage_rows<uint8_t> : stage_rows<float>;
+    auto &plan = *static_cast<const wni_persistent_plan *>(arguments);
+    dim3 grid(plan.steps, wni_tiles_for(plan.task.order.batch));
+    auto kernel = plan.task.pixels ? stage_rows<uint8_t> : stage_rows<float>;
     kernel<<<grid, THREADS, 0, stream_of(machine)>>>(plan, machine->state);
-    stage_steps<<<plan.steps, WARP, 0, stream_of(machine)>>>(plan, machine->state);
+    stage_scalars<<<plan.steps, WARP, 0, stream_of(machine)>>>(plan, machine->state);
 }
 
-/* One block adds up the rows' scores, and moves the clock and the random counter on. */
+/* One block adds the rows' metrics to the metric accumulator, and moves the optimizer's clock and
+ * the random counter on by the steps that were made. */
 static __global__ void __launch_bounds__(WARP *WARP)
-    finish_steps(const __grid_constant__ wni_fused_plan plan, wni_state *state)
+    finish_steps(const __grid_constant__ wni_persistent_plan plan, wni_state *state)
 {
+    const wni_task &task = plan.task;
     int steps = in_scratch<Progress>(plan, plan.progress)->done;
     if (steps == 0)
         return;
-    int64_t rows = (steps - 1) * plan.order.batch + rows_of_step(plan, steps - 1);
+    int64_t rows = (steps - 1) * task.order.batch + rows_of_step(plan, steps - 1);
     wni_accumulator sum = {};
 #pragma unroll 8
     for (int64_t row = threadIdx.x; row < rows; row += blockDim.x) {
-        Quad score = in_scratch(plan, plan.scores)[row];
-        wni_accumulate(&sum, {score.x, score.y, score.z});
+        float4 metrics = in_scratch(plan, plan.row_metrics)[row];
+        wni_accumulate(&sum, {metrics.x, metrics.y, metrics.z});
     }
     sum = sum_of_block(sum);
     if (threadIdx.x == 0) {
-        wni_accumulate(plan.accumulator, sum);
-        wni_clock_advance(&plan.rule, plan.clock, steps);
-        state->counter += rows * plan.draws;
+        wni_accumulate(task.accumulator, sum);
+        wni_clock_advance(&task.rule, task.clock, steps);
+        state->counter += rows * task.draws;
     }
 }
 
-WNI_LAUNCHER(wni_fused_finish_cuda)
+WNI_LAUNCHER(wni_persistent_finish_cuda)
 {
-    auto &plan = *static_cast<const wni_fused_plan *>(arguments);
+    auto &plan = *static_cast<const wni_persistent_plan *>(arguments);
     finish_steps<<<1, WARP * WARP, 0, stream_of(machine)>>>(plan, machine->state);
 }

@@ -1,70 +1,84 @@
-/* The kernel that makes the steps in tiles. It has one block on each multiprocessor, all running at
- * once, and two teams of eight warps in a block. A team goes through its own tiles of each phase,
- * step after step, and meets the others only in the values that it waits for. */
-#include "engines/persistent/loss.cuh"
-#include "engines/persistent/update.cuh"
+/* A persistent kernel that makes many training steps of a dense network. A small network's step is
+ * a few microseconds of arithmetic, and a kernel launch or a grid barrier costs about one, so this
+ * kernel has neither between its matmuls. It runs as a dataflow graph.
+ *
+ * Each multiprocessor has one block, of two warp groups. The host has cut every op of a step into
+ * macrotiles and given each to a warp group for good (plan.h defines these words). A warp group
+ * goes round its own macrotiles, once a step, and for each of them it
+ *
+ *  1. prefetches operand B into shared memory                                       operands.cuh
+ *  2. polls global memory until other warp groups have published operand A          exchange.cuh
+ *  3. multiplies, with K split among its warps                                      matmul.cuh
+ *  4. adds up the splits, applies the op's epilogue and publishes the result        *_job*.cuh
+ *
+ * The polling is all that synchronises warp groups with each other. */
+#include "engines/persistent/layer_jobs.cuh"
+#include "engines/persistent/loss_jobs.cuh"
+#include "engines/persistent/update_job.cuh"
 
-static __device__ __forceinline__ bool run(Worker &me, const Job &job)
+static __device__ __forceinline__ bool run_job(ThreadContext &me, const Job &job)
 {
     me.lane = read_lane();
-    me.seat = &job.seat;
-    Early early(me, job);
-    int kind = uniform(job.kind);
-    bool go_on = kind == WNI_BACKWARD  ? run_backward(me, job, early)
-                 : kind == WNI_UPDATE  ? run_update(me, job, early)
-                 : kind == WNI_FORWARD ? run_forward(me, job, early)
-                 : kind == WNI_HEAD    ? run_head(me, job, early)
-                                       : run_loss(me, job);
+    me.context = &job.context;
+    PrefetchedOperand b(me, job);
+    int kind = warp_uniform(job.kind);
+    bool go_on = kind == WNI_BACKWARD_OP  ? run_backward(me, job, b)
+                 : kind == WNI_UPDATE_OP  ? run_update(me, job, b)
+                 : kind == WNI_FORWARD_OP ? run_forward(me, job, b)
+                 : kind == WNI_HEAD_OP    ? run_head(me, job, b)
+                                          : run_loss(me, job);
     __syncwarp();
     return go_on;
 }
 
-static __device__ __forceinline__ void work(const wni_fused_plan &plan, wni_state *state,
-                                            Quad *shared)
+static __device__ __forceinline__ void run_steps(const wni_persistent_plan &plan, wni_state *state,
+                                                 float4 *shared)
 {
-    unsigned warp = uniform(threadIdx.x / WARP), team = warp / WNI_TEAM_WARPS;
-    unsigned own = team * plan.team_words;
-    auto small = [](unsigned n) { return static_cast<uint16_t>(n); };
-    Seat seat = {small(team), small(warp % WNI_TEAM_WARPS), small(own),
-                 small(own + plan.partial_words)};
-    auto first_job = [&] {
-        return reinterpret_cast<Job *>(shared + plan.jobs) +
-               uniform(ready(threadIdx.x) / WARP) * plan.most_jobs;
+    unsigned warp = warp_uniform(threadIdx.x / WARP), group = warp / WNI_GROUP_WARPS;
+    unsigned own = group * plan.group_size;
+    auto narrow = [](unsigned n) { return static_cast<uint16_t>(n); };
+    WarpContext context = {narrow(group), narrow(warp % WNI_GROUP_WARPS), narrow(own),
+                           narrow(own + plan.partials_size)};
+    auto first_job = [&] { /* computed anew at each use, to hold no register */
+                           return reinterpret_cast<Job *>(shared + plan.jobs) +
+                                  warp_uniform(precomputed(threadIdx.x) / WARP) * plan.max_jobs;
     };
-    if (!uniform(in_scratch<Progress>(plan, plan.progress)->to_do) ||
-        !list_jobs(plan, seat, first_job()))
+    if (!warp_uniform(in_scratch<Progress>(plan, plan.progress)->to_do) ||
+        !list_jobs(plan, context, first_job()))
         return;
-    Worker me = {plan, state, shared};
-    auto move_all_parameters = [&](bool back) {
+    ThreadContext me = {plan, state, shared};
+    auto move_all_state = [&](bool back) {
         const Job *job = first_job();
         do {
-            me.seat = &job->seat;
-            if (job->kind == WNI_UPDATE)
-                move_parameters(me, *job, back);
-        } while (uniform(job++->to_next) == 1);
+            me.context = &job->context;
+            if (job->kind == WNI_UPDATE_OP)
+                move_state(me, *job, back);
+        } while (warp_uniform(job++->to_next) == 1);
     };
 
-    move_all_parameters(false);
-    for (const Job *job = first_job(); me.t < plan.steps && run(me, *job);) {
-        int to_next = uniform(job->to_next);
+    move_all_state(false);
+    for (const Job *job = first_job(); me.t < plan.steps && run_job(me, *job);) {
+        int to_next = warp_uniform(job->to_next);
         job += to_next;
         if (to_next < 1)
             me.next_step();
     }
     me.report_fault();
-    move_all_parameters(true);
+    move_all_state(true);
 }
 
-static __global__ void __launch_bounds__(WNI_TEAMS *TEAM, 1)
-    make_steps(const __grid_constant__ wni_fused_plan plan, wni_state *state)
+static __global__ void __launch_bounds__(WNI_GROUPS *GROUP_THREADS, 1)
+    train_in_tiles(const __grid_constant__ wni_persistent_plan plan, wni_state *state)
 {
-    extern __shared__ Quad shared[];
+    extern __shared__ float4 shared[];
     if constexpr (FOR_HOPPER)
-        work(plan, state, shared);
+        run_steps(plan, state, shared);
+    else
+        __trap();
 }
 
-WNI_LAUNCHER(wni_fused_tiles_cuda)
+WNI_LAUNCHER(wni_persistent_tiles_cuda)
 {
-    launch_resident(make_steps, WNI_TEAMS * TEAM, *static_cast<const wni_fused_plan *>(arguments),
-                    machine);
+    launch_persistent(train_in_tiles, WNI_GROUPS * GROUP_THREADS,
+                      *static_cast<const wni_persistent_plan *>(arguments), machine);
 }
