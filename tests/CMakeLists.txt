@@ -33,6 +33,8 @@ target_compile_definitions(warpnet_tests PRIVATE FIXTURES="${CMAKE_CURRENT_SOURC
 if(WARPNET_HAVE_CUDA)
   target_compile_definitions(warpnet_tests PRIVATE WNI_HAVE_CUDA)
   target_link_libraries(warpnet_tests PRIVATE CUDA::cudart_static)
+  set_source_files_properties(runtime/test_device.c PROPERTIES
+                              COMPILE_DEFINITIONS WNI_ARCHITECTURES="${built_for}")
   target_compile_definitions(warpnet_tests PRIVATE CURAND_LIBRARY="${CUDA_curand_LIBRARY}")
 endif()
 
@@ -44,6 +46,19 @@ foreach(source ${test_sources})
     endforeach()
   endif()
 endforeach()
+
+if(WARPNET_HAVE_CUDA) # a program apart, since it mocks the CUDA runtime
+  add_executable(start_tests core/test_start.c support/main.c support/support.c)
+  set_target_properties(start_tests PROPERTIES LINKER_LANGUAGE C)
+  target_include_directories(start_tests PRIVATE . ../src)
+  target_compile_definitions(start_tests PRIVATE FIXTURES="" WNI_ARCHITECTURES="${built_for}")
+  target_link_libraries(start_tests PRIVATE warpnet_core PkgConfig::CMOCKA CUDA::cudart_static)
+  foreach(mock DriverGetVersion GetDeviceCount GetDeviceProperties GetDeviceProperties_v2 SetDevice
+               FuncGetAttributes)
+    target_link_options(start_tests PRIVATE LINKER:--wrap=cuda${mock})
+  endforeach()
+  add_test(NAME start COMMAND start_tests cpu)
+endif()
 
 if(TARGET gpu_tour)
   foreach(device cpu cuda)

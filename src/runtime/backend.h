@@ -34,10 +34,14 @@ typedef struct {
     void (*close)(wni_device *device);
 } wni_backend;
 
+enum { WNI_STAGING_BYTES = 1 << 18 };
+
 struct wni_device {
     const wni_backend *backend;
     wni_machine machine;
     wni_fault *report; /* the host's end of wni_state.report; set by the first wait at the latest */
+    void *staging;     /* GPU: pinned host memory, which kernels can reach; set as early as that */
+    bool on_trial;     /* "auto" chose this GPU, and does not know yet whether it starts */
     size_t capacity;   /* bytes of memory, or 0 if unknown */
     char id[24], name[256];
 };
@@ -46,15 +50,22 @@ struct wni_device {
 wni_device *wni_cpu_open(const wn_open_options *options);
 wni_device *wni_cuda_open(int index, const wn_open_options *options, char *why, size_t size);
 
-/* Asks the current GPU. Returns a cudaError_t. */
+/* Comes before a context's first use of its device. If that is on trial, this waits for it to
+ * start, and puts the CPU in its place if it does not: read ctx->device afterwards. */
+void wni_settle_device(wn_context *ctx);
+
+/* Asks the current GPU, whose compute capability is given as in sm_90. Returns a cudaError_t. */
 #ifdef __cplusplus
-extern "C"
+extern "C" {
 #endif
-    int
-    wni_probe_capabilities(wni_capabilities *has);
+int wni_probe_capabilities(int compute_capability, wni_capabilities *has);
+#ifdef __cplusplus
+}
+#endif
 
 /* Whether a driver and a GPU suit this build; if not, `why` names the cause and the cure. Versions
- * are CUDA's (13000), capabilities are as in sm_90, and `architectures` is CMake's list. */
+ * are CUDA's (13000), capabilities are as in sm_90, and `architectures` is as in
+ * "80-real,80-virtual". */
 bool wni_driver_suits(int driver, int runtime, char *why, size_t size);
 bool wni_gpu_suits(int capability, const char *architectures, char *why, size_t size);
 

@@ -10,7 +10,7 @@
 
 typedef struct {
     wni_device device;
-    int index;
+    int index, compute_capability;
     wni_state first; /* kept here, since the copy to the device may read it late */
     bool borrows_stream, portable;
     bool shares_pages; /* with the host, as Grace Hopper does */
@@ -26,10 +26,14 @@ static const char *cause(cudaError_t error)
         return NULL;
     cudaGetLastError(); /* or the next launch would report it again */
     if (error == cudaErrorNoKernelImageForDevice)
-        return "this build has no code for the GPU; build again with its architecture in "
-               "CMAKE_CUDA_ARCHITECTURES";
+        return getenv("CUDA_FORCE_PTX_JIT")
+                   ? "CUDA_FORCE_PTX_JIT is set, and this build (" WNI_ARCHITECTURES
+                     ") has no PTX for the GPU; unset it"
+                   : "this build (" WNI_ARCHITECTURES ") has no code for the GPU; build again "
+                     "with -DWARPNET_CUDA_ARCHITECTURES=native";
     if (error == cudaErrorUnsupportedPtxVersion)
-        return "the NVIDIA driver is older than the toolkit of this build; update the driver";
+        return "the NVIDIA driver is too old to compile this build's PTX; update the driver, or "
+               "build again with -DWARPNET_CUDA_ARCHITECTURES=native";
     return cudaGetErrorString(error);
 }
 
@@ -37,24 +41,27 @@ static cudaError_t create(cuda_device *gpu)
 {
     wni_machine *machine = &gpu->device.machine;
     cudaStream_t stream = machine->stream;
-    void *report = NULL, *state = NULL;
+    void *pinned = NULL, *state = NULL;
     cudaError_t error = cudaSetDevice(gpu->index);
-    if (!error && !gpu->portable)
-        error = (cudaError_t)wni_probe_capabilities(&machine->has);
+    if (!error) /* which also fails if the driver finds no code that it can load */
+        error = (cudaError_t)wni_probe_capabilities(gpu->compute_capability, &machine->has);
+    if (gpu->portable)
+        machine->has = (wni_capabilities){0};
     if (!error && !gpu->borrows_stream)
         error = cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
     error = error ? error : cudaStreamCreateWithFlags(&gpu->capture, cudaStreamNonBlocking);
-    error = error ? error : cudaHostAlloc(&report, sizeof(wni_fault), cudaHostAllocMapped);
+    if (!error)
+        error = cudaHostAlloc(&pinned, WNI_STAGING_BYTES + sizeof(wni_fault), cudaHostAllocMapped);
     error = error ? error : cudaMalloc(&state, sizeof(wni_state));
     error = error ? error : cudaMalloc(&machine->mailbox, WNI_MAILBOX_BYTES);
     error = error ? error : cudaMemsetAsync(machine->mailbox, 0, WNI_MAILBOX_BYTES, stream);
     machine->stream = stream;
     machine->state = state;
-    gpu->device.report = report;
+    gpu->device.staging = pinned;
     if (error)
         return error;
-    memset(report, 0, sizeof(wni_fault));
-    gpu->first.report = report;
+    gpu->first.report = gpu->device.report = (wni_fault *)((char *)pinned + WNI_STAGING_BYTES);
+    memset(gpu->device.report, 0, sizeof(wni_fault));
     return cudaMemcpyAsync(state, &gpu->first, sizeof gpu->first, cudaMemcpyHostToDevice, stream);
 }
 
@@ -198,9 +205,11 @@ static void cuda_close(wni_device *device)
         cudaStreamDestroy(device->machine.stream);
     if (gpu->capture)
         cudaStreamDestroy(gpu->capture);
-    cudaFree(device->machine.state);
-    cudaFree(device->machine.mailbox);
-    cudaFreeHost(device->report);
+    if (device->staging) { /* on a GPU that did not start, even freeing NULL would try again */
+        cudaFree(device->machine.state);
+        cudaFree(device->machine.mailbox);
+        cudaFreeHost(device->staging);
+    }
     cudaGetLastError();
     free(gpu);
 }
@@ -249,6 +258,7 @@ wni_device *wni_cuda_open(int index, const wn_open_options *options, char *why, 
         return NULL;
     }
     gpu->index = index;
+    gpu->compute_capability = properties.major * 10 + properties.minor;
     gpu->first.seed = options->seed;
     gpu->shares_pages = properties.pageableMemoryAccessUsesHostPageTables;
     wni_device *device = &gpu->device;

@@ -16,11 +16,19 @@ static __global__ void __launch_bounds__(THREADS) probe()
 {
 }
 
-int wni_probe_capabilities(wni_capabilities *has)
+/* On the chips for graphics, the tensor cores are only 2 to 4 times as fast as FFMA. */
+static bool is_for_graphics(int capability)
+{
+    return capability == 86 || capability == 89 || capability / 10 == 12;
+}
+
+int wni_probe_capabilities(int compute_capability, wni_capabilities *has)
 {
     cudaFuncAttributes code = {};
     cudaError_t error = cudaFuncGetAttributes(&code, probe);
     has->tf32_mma = has->async_copy = code.ptxVersion >= 80;
+    has->fast_mma =
+        has->tf32_mma && !is_for_graphics(compute_capability) && !is_for_graphics(code.ptxVersion);
     has->dependent_launch = has->clusters = code.ptxVersion >= 90;
     has->wgmma = code.maxThreadsPerBlock == THREADS_WITH_WGMMA;
     return error;

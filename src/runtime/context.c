@@ -4,9 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/quota.h"
 #include "runtime/runtime.h"
-
-enum { MOST_THREADS = 1024 }; /* OpenMP ends the process if it cannot start as many as asked */
 
 /* What wn_open returns when it cannot even allocate a context. Nothing writes to it. */
 static const wn_context no_memory = {.status = WN_ERROR_MEMORY,
@@ -52,12 +51,29 @@ static void open_device(wn_context *ctx, const char *device)
                  "no device is called \"%s\"; use auto, cpu, cuda or cuda:N", device);
         return;
     }
+    bool may_fall_back = automatic && !ctx->options.use_stream;
     if (index >= 0 && (ctx->device = open_gpu(ctx, index)))
-        return;
-    if (index >= 0 && (!automatic || ctx->options.use_stream))
+        ctx->device->on_trial = may_fall_back;
+    else if (index >= 0 && !may_fall_back)
         wni_fail(ctx, WN_ERROR_DEVICE, "cannot use %s: %s", device, ctx->note);
     else if (!(ctx->device = wni_cpu_open(&ctx->options)))
         wni_fail(ctx, WN_ERROR_MEMORY, "out of host memory");
+}
+
+void wni_settle_device(wn_context *ctx)
+{
+    wni_device *gpu = ctx->device;
+    if (!gpu->on_trial)
+        return;
+    gpu->on_trial = false;
+    const char *failure = gpu->backend->wait(gpu);
+    wni_device *cpu = failure ? wni_cpu_open(&ctx->options) : NULL;
+    if (!cpu)
+        return;
+    snprintf(ctx->note, sizeof ctx->note, "%s, %s, cannot start: %s", gpu->id, gpu->name, failure);
+    gpu->backend->close(gpu);
+    ctx->device = cpu;
+    wni_tell(ctx, "using the CPU: %s", ctx->note);
 }
 
 wn_context *wn_open(const wn_open_options *options)
@@ -71,9 +87,9 @@ wn_context *wn_open(const wn_open_options *options)
     ctx->options.uncached |= switched_on("WARPNET_UNCACHED");
     ctx->options.portable |= switched_on("WARPNET_PORTABLE");
     ctx->options.profile |= switched_on("WARPNET_PROFILE");
-    if ((unsigned)ctx->options.threads > MOST_THREADS)
+    if ((unsigned)ctx->options.threads > WNI_MOST_THREADS)
         wni_fail(ctx, WN_ERROR_ARGUMENT, "threads is %d; give 0 to %d", ctx->options.threads,
-                 MOST_THREADS);
+                 WNI_MOST_THREADS);
     else if (ctx->options.precision != WN_FP32 && ctx->options.precision != WN_BF16)
         wni_fail(ctx, WN_ERROR_ARGUMENT, "precision is %d; give WN_FP32 or WN_BF16",
                  (int)ctx->options.precision);
@@ -82,8 +98,10 @@ wn_context *wn_open(const wn_open_options *options)
     else
         open_device(ctx, ctx->options.device ? ctx->options.device : "auto");
     ctx->options.device = NULL; /* the caller's string may not last */
-    if (ctx->device && ctx->options.profile)
+    if (ctx->device && ctx->options.profile) {
+        wni_settle_device(ctx);
         wni_profile_open(ctx);
+    }
     return ctx;
 }
 
@@ -130,14 +148,22 @@ void wn_clear_error(wn_context *ctx)
     ctx->recording = NULL;
 }
 
+static bool has_device(const wn_context *ctx)
+{
+    if (!ctx || !ctx->device)
+        return false;
+    wni_settle_device((wn_context *)ctx);
+    return true;
+}
+
 const char *wn_device(const wn_context *ctx)
 {
-    return ctx && ctx->device ? ctx->device->id : "none";
+    return has_device(ctx) ? ctx->device->id : "none";
 }
 
 const char *wn_device_name(const wn_context *ctx)
 {
-    return ctx && ctx->device ? ctx->device->name : "none";
+    return has_device(ctx) ? ctx->device->name : "none";
 }
 
 const char *wn_device_note(const wn_context *ctx)

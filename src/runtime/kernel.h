@@ -65,6 +65,7 @@ enum { WNI_MAILBOX_BYTES = 1 << 20 };
  * off. A kernel asks for what it needs here, never for a generation of cards. */
 typedef struct {
     bool tf32_mma;         /* mma.sync on TF32 and bfloat16 */
+    bool fast_mma;         /* tensor cores so much faster than FFMA that float32 gains by them */
     bool async_copy;       /* cp.async */
     bool dependent_launch; /* programmatic dependent launch */
     bool clusters;         /* thread block clusters, with distributed shared memory */

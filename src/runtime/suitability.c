@@ -27,12 +27,10 @@ bool wni_gpu_suits(int capability, const char *architectures, char *why, size_t 
     for (const char *entry = architectures; *entry; entry += strspn(entry, ",")) {
         char *suffix;
         long built = strtol(entry, &suffix, 10);
-        if (suffix == entry)
-            return true; /* "native" or "all": only the driver can tell */
-        /* Machine code runs within its generation, and PTX on all that is newer. */
-        bool exact = *suffix == 'a', machine_code_only = strncmp(suffix, "-real", 5) == 0;
+        /* Machine code runs within its family, and plain PTX on all that is newer. */
+        bool exact = *suffix == 'a', plain_ptx = strncmp(suffix, "-virtual", 8) == 0;
         if (exact ? capability == built
-                  : capability >= built && (!machine_code_only || capability / 10 == built / 10))
+                  : capability >= built && (plain_ptx || capability / 10 == built / 10))
             return true;
         entry += strcspn(entry, ",");
     }
@@ -42,7 +40,7 @@ bool wni_gpu_suits(int capability, const char *architectures, char *why, size_t 
     else
         snprintf(why, size,
                  "the GPU is sm_%d, and this build has code for %s only; build again with "
-                 "-DCMAKE_CUDA_ARCHITECTURES=%d",
+                 "-DWARPNET_CUDA_ARCHITECTURES=%d",
                  capability, architectures, capability);
     return false;
 }

@@ -15,6 +15,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("WARPNET_BUILD", ROOT / "build")).resolve()
 EXAMPLES = BUILD / "examples"
 PROGRAMS = BUILD / "tests" / "programs"
+GPU_IS_REQUIRED = os.environ.get("WARPNET_REQUIRE_GPU", "") not in ("", "0")
 
 
 def not_json(word: str) -> None:
@@ -75,7 +76,10 @@ class Case(unittest.TestCase):
 
 
 def main() -> None:
-    """Exits with 77, which CTest shows as skipped, if every test skipped."""
+    """Exits with 77, which CTest shows as skipped, if every test skipped. The programs choose
+    their own device, so where a GPU is required, this first makes sure that they get it."""
+    if GPU_IS_REQUIRED:
+        subprocess.run([EXAMPLES / "gradcheck", "--device", "cuda"], capture_output=True, check=True)
     result = unittest.main(exit=False, verbosity=2).result
     if not result.wasSuccessful():
         sys.exit(1)

@@ -1,6 +1,7 @@
 #!/bin/sh
 # gpu_tour.sh PROGRAM DEVICE: the whole tour at its quick sizes. The tour checks each step's result
-# itself; this checks that the steps ran. Exits with 77 if the device is missing.
+# itself; this checks that the steps ran. Exits with 77 if the device is missing, unless
+# WARPNET_REQUIRE_GPU=1.
 tour=$1 device=$2
 
 fail() {
@@ -15,7 +16,7 @@ expect_count() {
 
 output=$("$tour" --device "$device" --quick --json 2>&1)
 status=$?
-case $output in *"cannot use cuda"*) echo "skipped: $output" && exit 77 ;; esac
+case ${WARPNET_REQUIRE_GPU:-0}:$output in 0:*"cannot use cuda"*) echo "skipped: $output" && exit 77 ;; esac
 [ $status -eq 0 ] || fail "exit status $status"
 expect_count 8 '^==== '
 if [ "$device" = cpu ]; then

@@ -6,7 +6,9 @@
 #include <stdlib.h>
 #include <warpnet.h>
 
-/* Exits with 77, which CTest shows as skipped, if the device is not there. */
+#include "../support/required.h"
+
+/* Exits with 77, which CTest shows as skipped, if the device is not there, nor required. */
 static inline wn_context *open_or_skip(const char *device, uint64_t seed)
 {
     static wn_open_options defaults;
@@ -14,9 +16,10 @@ static inline wn_context *open_or_skip(const char *device, uint64_t seed)
     options.device = device;
     options.seed = seed;
     wn_context *ctx = wn_open(&options);
-    if (wn_error(ctx) == WN_ERROR_DEVICE) {
+    if (wn_error(ctx)) {
+        bool missing = wn_error(ctx) == WN_ERROR_DEVICE && !gpu_is_required();
         wn_close(ctx);
-        exit(77);
+        exit(missing ? 77 : 1);
     }
     return ctx;
 }

@@ -1,9 +1,11 @@
 /* warpnet_tests DEVICE [SUITE...]: runs the named suites, or all, on "cpu" or "cuda".
- * Exits with 77, which CTest shows as skipped, if the device is missing or every test skipped. */
+ * Exits with 77, which CTest shows as skipped, if the device is missing or every test skipped.
+ * With WARPNET_REQUIRE_GPU=1, a missing GPU is a failure. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "support/required.h"
 #include "support/support.h"
 
 enum { MAX_TESTS = 2048, SKIPPED = 77 };
@@ -71,6 +73,11 @@ static int clean_up(void **state)
     return 0;
 }
 
+static bool is_called(const test *t, const char *name)
+{
+    return strcmp(name, t->suite) == 0 || strcmp(name, t->name) == 0;
+}
+
 int main(int argc, char **argv)
 {
     if (argc < 2) {
@@ -79,23 +86,30 @@ int main(int argc, char **argv)
     }
     test_device = argv[1];
     ctx = open_with((wn_open_options){0});
-    if (wn_wait(ctx))
-        printf("skipped: %s\n", wn_error_message(ctx));
+    bool missing = wn_wait(ctx) == WN_ERROR_DEVICE && !gpu_is_required();
+    if (wn_error(ctx))
+        printf("%s: %s\n", missing ? "skipped" : "FAILED", wn_error_message(ctx));
     if (wn_close(ctx))
-        return SKIPPED;
+        return missing ? SKIPPED : 1;
+
+    for (int j = 2; j < argc; j++) {
+        int i = 0;
+        while (i < test_count && !is_called(&tests[i], argv[j]))
+            i++;
+        if (i == test_count) {
+            fprintf(stderr, "no suite or test is called %s\n", argv[j]);
+            return 2;
+        }
+    }
 
     static struct CMUnitTest chosen[MAX_TESTS];
     size_t count = 0;
     for (int i = 0; i < test_count; i++) {
         bool wanted = argc == 2;
         for (int j = 2; j < argc; j++)
-            wanted |= strcmp(argv[j], tests[i].suite) == 0 || strcmp(argv[j], tests[i].name) == 0;
+            wanted |= is_called(&tests[i], argv[j]);
         if (wanted)
             chosen[count++] = (struct CMUnitTest){tests[i].name, run, NULL, clean_up, &tests[i]};
-    }
-    if (!count) {
-        fprintf(stderr, "no suite or test has that name\n");
-        return 2;
     }
     if (_cmocka_run_group_tests(test_device, chosen, count, NULL, NULL))
         return 1;

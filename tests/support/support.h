@@ -64,6 +64,14 @@ const char *fixture_path(const char *name);
 const char *data_path(const char *name);
 /* Skips a test that is slow or large when $WARPNET_TEST_QUICK is set, as it is under sanitizers. */
 void skip_if_quick(void);
+/* For a test of a fused engine, given `why_not_fused` of a task that the engine must take. Returns
+ * if that is NULL or "". Skips on the CPU and on a GPU without TF32, such as a T4. On other GPUs
+ * it skips too, but with WARPNET_REQUIRE_GPU=1 it fails. */
+void skip_without_engine(const char *why_not);
+/* For a test of kernels that need a capability, such as ctx->device->machine.has.wgmma. Skips if
+ * `has` is false. The suite `device` checks that the capabilities are those of the card and build.
+ */
+void skip_without(bool has, const char *capability);
 
 /* For main.c: frees the memory and the folder of the test that has ended. */
 void end_test(void);
