@@ -3,6 +3,7 @@
 #define WARPNET_MODEL_H
 
 #include "elementwise.h"
+#include "loss.h"
 
 WN_BEGIN_API
 
@@ -11,7 +12,10 @@ wn_model *wn_mlp(wn_context *ctx, wn_shape widths, wn_activation activation);
 
 /* A model with no layers yet, for rows of `inputs` numbers. */
 wn_model *wn_sequential(wn_context *ctx, int64_t inputs);
-/* A weight [outputs, inputs] and a bias [outputs], uniform within 1 / sqrt(inputs). */
+/* The same for rows of [length, width], or for images of [height, width, channels]. */
+wn_model *wn_sequential_shaped(wn_context *ctx, wn_shape row);
+/* A weight [outputs, inputs] and a bias [outputs], uniform within 1 / sqrt(inputs). It acts along a
+ * row's last axis, as layer norm does; flatten an image before either. */
 wn_status wn_append_dense(wn_model *model, int64_t outputs);
 /* A layer of its own, with no parameters. */
 wn_status wn_append_activation(wn_model *model, wn_activation activation);
@@ -19,9 +23,21 @@ wn_status wn_append_activation(wn_model *model, wn_activation activation);
 wn_status wn_append_dropout(wn_model *model, float rate);
 /* wn_layer_norm, with a weight that starts at 1 and a bias that starts at 0. */
 wn_status wn_append_layer_norm(wn_model *model);
+/* Makes a row one axis. An image goes channel by channel, as in PyTorch. */
+wn_status wn_append_flatten(wn_model *model);
+/* A first layer for int32 inputs from 0 to count - 1: each picks a row of a weight [count, width],
+ * drawn from the standard normal distribution. Rows of [length] become [length, width]. */
+wn_status wn_append_embedding(wn_model *model, int64_t count, int64_t width);
+/* A skip connection, x + body(x), as one layer with its own copy of the body. The body takes and
+ * gives rows of the model's wn_output_shape. */
+wn_status wn_append_residual(wn_model *model, const wn_model *body);
+
+/* The shape of one row that the model takes, and that its layers so far give. */
+wn_shape wn_input_shape(const wn_model *model);
+wn_shape wn_output_shape(const wn_model *model);
 
 /* Each layer's weight, then its bias. The model owns the tensors, and the list lasts until a layer
- * is appended. */
+ * is appended. If an error kept the model from being built, every item is NULL. */
 wn_tensors wn_parameters(const wn_model *model);
 /* The part of that list that one layer has, as for wn_set_frozen. -1 is the last layer. */
 wn_tensors wn_layer_parameters(const wn_model *model, int layer);
@@ -43,6 +59,17 @@ wn_tensor *wn_forward(const wn_model *model, const wn_tensor *x);
 wn_status wn_set_training(wn_model *model, bool training);
 /* wn_forward with no dropout and no tape. A classifier gives logits; see wn_argmax, wn_softmax. */
 wn_tensor *wn_predict(const wn_model *model, const wn_tensor *x);
+
+/* One model that predicts the mean of copies of 1 or more others. These may differ inside, but have
+ * the same inputs, outputs and preprocessing. `loss` is the one that they were trained with. For
+ * the two cross-entropies the mean is of their probabilities, given as logits. WN_DEFAULT_LOSS is
+ * cross-entropy for models that have class names, and else averages the outputs. */
+wn_model *wn_ensemble(wn_model *const *models, int count, wn_loss_kind loss);
+/* How many models it joins; 0 unless it is from wn_ensemble, with no layer appended. */
+int wn_members(const wn_model *model);
+/* In the shape of wn_predict: the standard deviation of an ensemble's outputs, or probabilities,
+ * over its members, dividing by their number. */
+wn_tensor *wn_spread(const wn_model *model, const wn_tensor *x);
 
 /* Zeroes each element with probability `rate`, and scales the rest by 1 / (1 - rate). */
 wn_tensor *wn_dropout(const wn_tensor *x, float rate);

@@ -1,4 +1,4 @@
-/* Building and copying models. */
+/* Building a model, and questions about it. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,6 +21,7 @@ static void destroy(void *object)
     free(model->parameters);
     free(model->layers);
     free(model->history);
+    wni_drop(model->host_pass);
     wni_counted *preprocessing = model->preprocessing;
     if (preprocessing)
         preprocessing->release(preprocessing);
@@ -54,11 +55,35 @@ wn_model *wn_sequential(wn_context *ctx, int64_t inputs)
     return wni_ready(ctx, __func__) ? wni_model_new(ctx, WN_SHAPE(inputs)) : NULL;
 }
 
+wn_model *wn_sequential_shaped(wn_context *ctx, wn_shape row)
+{
+    if (wni_ready(ctx, __func__) && (row.rank < 1 || row.rank > 3))
+        wni_fail(ctx, WN_ERROR_SHAPE,
+                 "a row has %d axes; give [width], [length, width] or [height, width, channels]",
+                 row.rank);
+    return wni_ready(ctx, __func__) ? wni_model_new(ctx, row) : NULL;
+}
+
+static bool layer_takes_indices(const wni_layer *layer)
+{
+    while (layer->member_count && layer->members[0]->layer_count)
+        layer = layer->members[0]->layers;
+    return layer->kind == WNI_EMBEDDING;
+}
+
+bool wni_takes_indices(const wn_model *model)
+{
+    return model->layer_count && layer_takes_indices(model->layers);
+}
+
 wni_layer_plan wni_plan_layer(const wn_model *model, wni_layer *layer)
 {
     wn_context *ctx = model->object.ctx;
     const wni_layer_type *type = wni_type_of(layer);
     layer->input = layer->output = wni_output_shape(model);
+    if (!ctx->status && (model->layer_count || layer->kind == WNI_RESIDUAL) &&
+        layer_takes_indices(layer))
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "an embedding must be a model's first layer");
     if (type->shape && !ctx->status)
         type->shape(ctx, layer);
     return type->parameters && !ctx->status ? type->parameters(layer) : (wni_layer_plan){0};
@@ -104,6 +129,7 @@ static void add_parameters(wn_model *model, wni_layer *layer, const wni_layer_pl
 wn_status wni_append(wn_model *model, wni_layer layer)
 {
     wn_context *ctx = model->object.ctx;
+    model->lacks_layer = true;
     if (ctx->status)
         return ctx->status;
     int64_t all_layers = model->all_layers + 1, nesting = model->nesting;
@@ -132,14 +158,24 @@ wn_status wni_append(wn_model *model, wni_layer layer)
     layer.members = members;
     model->layers[model->layer_count++] = layer;
     model->outputs = outputs;
-    model->all_layers = (int)all_layers;
-    model->nesting = (int)nesting;
+    model->all_layers = (int16_t)all_layers;
+    model->nesting = (int16_t)nesting;
+    model->lacks_layer = false;
+    wni_drop(model->host_pass);
+    model->host_pass = NULL;
     return WN_OK;
+}
+
+/* Questions are answered while an error stands, but asking about an ended model is one. */
+static bool answers(const wn_model *model, const char *call)
+{
+    return model &&
+           (wni_enter(call, model, &wni_model_kind) || model->object.kind == &wni_model_kind);
 }
 
 wn_status wni_append_as(const char *call, wn_model *model, wni_layer layer)
 {
-    return wni_enter(call, model, &wni_model_kind) ? wni_append(model, layer) : wni_refusal(model);
+    return answers(model, call) ? wni_append(model, layer) : wni_refusal(model);
 }
 
 wn_model *wn_mlp(wn_context *ctx, wn_shape widths, wn_activation activation)
@@ -161,30 +197,73 @@ wn_model *wn_mlp(wn_context *ctx, wn_shape widths, wn_activation activation)
     return wni_end(ctx, model);
 }
 
+/* What stands for a list that an error has kept from being made. A caller may index it as it would
+ * have the real one, and gets NULL, which every call accepts while the error stands. */
+static wn_tensors no_parameters(void)
+{
+    static wn_tensor *nulls[2 * WNI_MOST_LAYERS];
+    return (wn_tensors){0, nulls};
+}
+
+static bool is_whole(const wn_model *model, const char *call)
+{
+    return answers(model, call) && !(model->lacks_layer && model->object.ctx->status);
+}
+
 wn_tensors wn_parameters(const wn_model *model)
 {
-    if (!wni_enter(__func__, model, &wni_model_kind))
-        return (wn_tensors){0, NULL};
-    return (wn_tensors){model->parameter_count, model->parameters};
+    return is_whole(model, __func__) ? (wn_tensors){model->parameter_count, model->parameters}
+                                     : no_parameters();
 }
 
 wn_tensors wn_layer_parameters(const wn_model *model, int layer)
 {
-    wn_context *ctx = wni_enter(__func__, model, &wni_model_kind);
-    if (!ctx)
-        return (wn_tensors){0, NULL};
+    if (!is_whole(model, __func__))
+        return no_parameters();
+    wn_context *ctx = model->object.ctx;
     if (layer < -model->layer_count || layer >= model->layer_count) {
         wni_fail(ctx, WN_ERROR_ARGUMENT, "there is no layer %d; the model has %d, counted from 0",
                  layer, model->layer_count);
-        return (wn_tensors){0, NULL};
+        return no_parameters();
     }
     const wni_layer *own = &model->layers[layer < 0 ? layer + model->layer_count : layer];
-    int first = own->first_parameter, count = own->parameter_count;
-    if (!count)
-        wni_fail(ctx, WN_ERROR_ARGUMENT,
-                 "layer %d has no parameters; activations count as layers, as wn_print_model shows",
-                 layer);
-    return (wn_tensors){count, count ? model->parameters + first : NULL};
+    if (own->parameter_count)
+        return (wn_tensors){own->parameter_count, model->parameters + own->first_parameter};
+    wni_fail(ctx, WN_ERROR_ARGUMENT,
+             "layer %d has no parameters; activations count as layers, as wn_print_model shows",
+             layer);
+    return no_parameters();
+}
+
+wn_shape wn_input_shape(const wn_model *model)
+{
+    return answers(model, __func__) ? model->input : WN_SCALAR;
+}
+
+wn_shape wn_output_shape(const wn_model *model)
+{
+    return answers(model, __func__) ? wni_output_shape(model) : WN_SCALAR;
+}
+
+int wn_members(const wn_model *model)
+{
+    bool joined =
+        answers(model, __func__) && model->layer_count == 1 && model->layers->kind == WNI_ENSEMBLE;
+    return joined ? model->layers->member_count : 0;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): at most WNI_MOST_NESTING deep */
+int64_t wni_widest_row(const wn_model *model)
+{
+    int64_t widest = model->inputs;
+    for (int i = 0; i < model->layer_count; i++) {
+        const wni_layer *layer = &model->layers[i];
+        int64_t count = wni_span_of(&layer->output, 0).inner * layer->output.dims[0];
+        widest = wni_max(widest, count * wni_max(1, layer->member_count));
+        for (int m = 0; m < layer->member_count; m++)
+            widest = wni_max(widest, wni_widest_row(layer->members[m]));
+    }
+    return widest;
 }
 
 wn_status wn_set_training(wn_model *model, bool training)
@@ -205,84 +284,6 @@ void wni_promise_dense_weights(const wn_model *model, bool promised)
         for (int m = 0; m < layer->member_count; m++)
             wni_promise_dense_weights(layer->members[m], promised);
     }
-}
-
-static wn_tensor *copy_parameter(const wn_tensor *t)
-{
-    wn_tensor *copy = wn_trainable(wn_copy(wn_detach(t)));
-    if (copy)
-        copy->node->frozen = t->node->frozen;
-    return copy;
-}
-
-/* NOLINTNEXTLINE(misc-no-recursion): at most WNI_MOST_NESTING deep */
-static wn_model *copy_layers(const wn_model *model, int start, int stop)
-{
-    wn_context *ctx = model->object.ctx;
-    wni_begin(ctx);
-    wn_model *copy = wni_model_new(ctx, start ? model->layers[start].input : model->input);
-    wn_set_training(copy, model->training);
-    if (copy && stop - start == model->layer_count && (copy->preprocessing = model->preprocessing))
-        ((wni_counted *)copy->preprocessing)->holders++;
-    for (int i = start; copy && i < stop && !ctx->status; i++) {
-        wni_layer layer = model->layers[i];
-        layer.weight = copy_parameter(layer.weight);
-        layer.bias = copy_parameter(layer.bias);
-        if (layer.member_count)
-            layer.members = wni_calloc(ctx, (size_t)layer.member_count, sizeof *layer.members);
-        for (int m = 0; layer.members && m < layer.member_count; m++)
-            layer.members[m] = copy_layers(model->layers[i].members[m], 0,
-                                           model->layers[i].members[m]->layer_count);
-        if (layer.members || !layer.member_count)
-            wni_append(copy, layer);
-        free(layer.members);
-    }
-    return wni_end(ctx, copy);
-}
-
-wn_model *wn_copy_model(const wn_model *model)
-{
-    if (!wni_enter(__func__, model, &wni_model_kind))
-        return NULL;
-    return copy_layers(model, 0, model->layer_count);
-}
-
-wn_model *wn_copy_layers(const wn_model *model, int start, int stop)
-{
-    wn_context *ctx = wni_enter(__func__, model, &wni_model_kind);
-    if (!ctx)
-        return NULL;
-    if (start < 0 || start >= stop || stop > model->layer_count) {
-        wni_fail(
-            ctx, WN_ERROR_ARGUMENT,
-            "start is %d and stop is %d; they need 0 <= start < stop <= %d, the model's layers",
-            start, stop, model->layer_count);
-        return NULL;
-    }
-    return copy_layers(model, start, stop);
-}
-
-wn_status wn_assign_model(wn_model *to, const wn_model *from)
-{
-    const wn_model *either = to ? to : from;
-    wn_context *ctx = wni_enter(__func__, either, &wni_model_kind);
-    if (!ctx || !wni_accept(ctx, to, &wni_model_kind) || !wni_accept(ctx, from, &wni_model_kind) ||
-        !to || !from)
-        return wni_refusal(either);
-    if (to->parameter_count != from->parameter_count)
-        return wni_fail(ctx, WN_ERROR_SHAPE, "one model has %d parameter tensors, the other %d",
-                        to->parameter_count, from->parameter_count);
-    for (int i = 0; i < to->parameter_count; i++) {
-        const wn_shape *a = &to->parameters[i]->shape, *b = &from->parameters[i]->shape;
-        if (!wni_same_shape(a, b))
-            return wni_fail(ctx, WN_ERROR_SHAPE, "parameter %d is %s in one model, %s in the other",
-                            i, wni_show(a).text, wni_show(b).text);
-    }
-    wni_begin(ctx);
-    for (int i = 0; i < to->parameter_count; i++)
-        wn_assign(to->parameters[i], from->parameters[i]);
-    wni_end(ctx, NULL);
-    return ctx->status;
 }
 
 /* The last layer whose parameters start at or before this one, by bisection. */

@@ -19,11 +19,13 @@ struct wn_model {
     wni_layer *layers;
     wn_tensor **parameters; /* the layers' own handles, in order */
     int layer_count, parameter_count;
-    int all_layers, nesting; /* with those inside layers; and how deep they go, 0 for none */
+    int16_t all_layers, nesting; /* with those inside layers; and how deep they go, 0 for none */
     bool training;
-    wn_epoch *history; /* of the latest wn_fit */
-    int64_t history_count;
-    void *preprocessing; /* a wni_counted, or NULL */
+    bool lacks_layer; /* the latest append failed */
+    int history_count, host_rows;
+    wn_epoch *history;       /* of the latest wn_fit */
+    wn_recording *host_pass; /* wn_predict_host's latest, of host_rows rows; or NULL */
+    void *preprocessing;     /* a wni_counted, or NULL */
 };
 
 extern const wni_kind wni_model_kind;
@@ -35,6 +37,18 @@ static inline wn_shape wni_output_shape(const wn_model *model)
 {
     return model->layer_count ? model->layers[model->layer_count - 1].output : model->input;
 }
+
+/* A model of the same layers in `ctx`, with no preprocessing. Each parameter is what `tensor_for`
+ * makes of the original. It only reads `model`, so several threads may call it at once. */
+typedef wn_tensor *(*wni_tensor_maker)(wn_context *ctx, const wn_tensor *original);
+wn_model *wni_model_over(wn_context *ctx, const wn_model *model, wni_tensor_maker tensor_for);
+
+/* Whether its inputs are int32, because it starts with an embedding. */
+bool wni_takes_indices(const wn_model *model);
+/* Records an error unless the type of x, and the order of its rows' axes, suit the model. */
+bool wni_takes_inputs(const wn_model *model, const wn_tensor *x);
+/* The most numbers that a row has between any two layers. */
+int64_t wni_widest_row(const wn_model *model);
 
 /* These record an error unless it is. */
 bool wni_is_width(wn_context *ctx, int64_t width);
@@ -52,5 +66,7 @@ wni_name wni_parameter_name(const wn_model *model, int index);
 
 /* Runs the layers on [rows, inputs], and gives [rows, outputs]. */
 wn_tensor *wni_run_layers(const wn_model *model, const wn_tensor *x, bool training);
+/* The same, but gives [rows, ...output shape]. */
+wn_tensor *wni_run_shaped(const wn_model *model, const wn_tensor *x, bool training);
 
 #endif

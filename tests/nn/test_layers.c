@@ -112,3 +112,72 @@ TEST(a_summary_shows_each_layer)
     wn_layer_parameters(net, 5);
     assert_error(WN_ERROR_ARGUMENT, "there is no layer 5");
 }
+
+TEST(parameters_are_answered_while_an_error_stands)
+{
+    wn_model *net = assorted(), *unfinished = wn_sequential(ctx, 3);
+    wn_tensor *bias = wn_parameters(net).items[1];
+    wn_append_dense(unfinished, 4);
+    wn_append_dense(unfinished, 0);
+    assert_int_equal(wn_parameters(net).count, 6);
+    assert_ptr_equal(wn_parameters(net).items[1], bias);
+    assert_ptr_equal(wn_layer_parameters(net, 0).items[1], bias);
+    assert_null(wn_layer_parameters(net, 2).items[1]);
+    assert_null(wn_parameters(unfinished).items[3]);
+    assert_null(wn_parameters(assorted()).items[5]);
+    assert_error(WN_ERROR_SHAPE, "a width is 0");
+    assert_int_equal(wn_parameters(unfinished).count, 2);
+}
+
+TEST(a_skip_connection_adds_its_own_copy_of_the_body)
+{
+    wn_model *body = wn_mlp(ctx, WN_SHAPE(4, 9, 4), WN_TANH), *net = wn_sequential(ctx, 4);
+    wn_append_residual(net, body);
+    wn_append_residual(net, net);
+    wn_tensor *x = wn_normal(ctx, WN_SHAPE(6, 4), 0, 1), *once = wn_add(x, wn_predict(body, x));
+    wn_tensor *y = wn_add(once, wn_add(once, wn_predict(body, once)));
+    wn_assign_model(body, wn_mlp(ctx, WN_SHAPE(4, 9, 4), WN_TANH));
+    assert_near(relative_error(wn_predict(net, x), y), 0, 0);
+    assert_int_equal(wn_gradcheck_model(net, x, x, NULL, NULL).status, WN_OK);
+    wn_save(net, scratch_path("net"));
+    assert_near(relative_error(wn_predict(wn_load(ctx, scratch_path("net")), x), y), 0, 0);
+
+    wn_append_residual(net, wn_mlp(ctx, WN_SHAPE(4, 5), WN_TANH));
+    assert_error(WN_ERROR_SHAPE, "the body turns [4] into [5], and must take and give [4]");
+    for (int depth = 0; depth < 5; depth++)
+        wn_append_residual(net, net);
+    assert_error(WN_ERROR_ARGUMENT, "layers go at most 6 deep");
+}
+
+TEST(an_embedding_is_a_first_layer_for_int32)
+{
+    wn_model *net = wn_sequential(ctx, 2);
+    wn_append_embedding(net, 3, 2);
+    wn_assign(wn_parameters(net).items[0],
+              wn_reshape(wn_cast(wn_arange(ctx, 6), WN_FLOAT32), WN_SHAPE(3, 2)));
+    wn_tensor *numbers = wn_tensor_from(ctx, WN_SHAPE(1, 2), (float[]){2, 0});
+    wn_tensor *y = wn_predict(net, wn_cast(numbers, WN_INT32));
+    assert_int_equal(wn_shape_of(y).rank, 3);
+    assert_values(y, 0, 4, 5, 0, 1);
+    assert_null(wn_predict(net, numbers));
+    assert_error(WN_ERROR_ARGUMENT, "an embedding's inputs must be int32");
+    wn_predict(net, wn_cast(wn_add_scalar(numbers, 1), WN_INT32));
+    wn_wait(ctx);
+    assert_error(WN_ERROR_VALUE, "3");
+    wn_append_embedding(net, 3, 2);
+    assert_error(WN_ERROR_ARGUMENT, "an embedding must be a model's first layer");
+}
+
+TEST(an_image_is_flattened_channel_by_channel_and_is_channels_last)
+{
+    wn_model *net = wn_sequential_shaped(ctx, WN_SHAPE(1, 3, 2));
+    wn_append_dense(net, 4);
+    assert_error(WN_ERROR_SHAPE, "a dense layer cannot take an image, [1, 3, 2]; flatten it");
+    wn_append_flatten(net);
+    assert_values(wn_predict(net, wn_cast(wn_arange(ctx, 6), WN_FLOAT32)), 0, 0, 2, 4, 1, 3, 5);
+    assert_null(wn_predict(net, wn_zeros(ctx, WN_SHAPE(5, 2, 1, 3))));
+    assert_error(WN_ERROR_SHAPE,
+                 "rows of [1, 3, 2] (height, width, channels), not shape [5, 2, 1, 3]");
+    assert_null(wn_sequential_shaped(ctx, WN_SHAPE(1, 2, 3, 4)));
+    assert_error(WN_ERROR_SHAPE, "a row has 4 axes");
+}

@@ -1,10 +1,18 @@
-/* The dense layer, PyTorch's nn.Linear. */
+/* The dense layer, PyTorch's nn.Linear. It acts along the last axis. */
 #include <math.h>
 
 #include "nn/model.h"
 
+void wni_refuse_image(wn_context *ctx, const wni_layer *layer)
+{
+    if (wni_is_image(&layer->input))
+        wni_fail(ctx, WN_ERROR_SHAPE, "a %s layer cannot take an image, %s; flatten it first",
+                 wni_layer_name(layer), wni_show(&layer->input).text);
+}
+
 static void shape(wn_context *ctx, wni_layer *layer)
 {
+    wni_refuse_image(ctx, layer);
     wni_is_width(ctx, layer->outputs);
     layer->output.dims[layer->output.rank - 1] = layer->outputs;
 }
@@ -24,7 +32,12 @@ static wn_tensor *forward(const wni_layer *layer, wn_tensor *x, wni_pass *pass)
     wn_matmul_options options = {.transpose_b = true,
                                  .bias = layer->bias,
                                  .activation = then ? then->activation : WN_IDENTITY};
-    return wn_matmul_with(x, layer->weight, &options);
+    if (layer->input.rank == 1)
+        return wn_matmul_with(x, layer->weight, &options);
+    int64_t inputs = wni_width(&layer->input);
+    wn_tensor *rows = wn_reshape(x, WN_SHAPE(x->count / inputs, inputs));
+    return wn_reshape(wn_matmul_with(rows, layer->weight, &options),
+                      wni_batch_shape(x, &layer->output));
 }
 
 const wni_layer_type wni_dense_layer = {

@@ -9,7 +9,11 @@ static void shape(wn_context *ctx, wni_layer *layer)
 
 static wn_tensor *forward(const wni_layer *layer, wn_tensor *x, wni_pass *pass)
 {
-    return pass->training ? wn_dropout(x, layer->rate) : x;
+    if (!pass->training || layer->input.rank == 1)
+        return pass->training ? wn_dropout(x, layer->rate) : x;
+    /* Ranks share out a batch's mask by the rows of a matrix. */
+    wn_shape matrix = WN_SHAPE(x->shape.dims[0], wni_span_of(&x->shape, 0).inner);
+    return wn_reshape(wn_dropout(wn_reshape(x, matrix), layer->rate), x->shape);
 }
 
 const wni_layer_type wni_dropout_layer = {

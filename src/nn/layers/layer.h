@@ -11,11 +11,18 @@
     X(WNI_DENSE, wni_dense_layer)                                                                  \
     X(WNI_ACTIVATION, wni_activation_layer)                                                        \
     X(WNI_DROPOUT, wni_dropout_layer)                                                              \
-    X(WNI_LAYER_NORM, wni_layer_norm_layer)
+    X(WNI_LAYER_NORM, wni_layer_norm_layer)                                                        \
+    X(WNI_FLATTEN, wni_flatten_layer)                                                              \
+    X(WNI_EMBEDDING, wni_embedding_layer)                                                          \
+    X(WNI_RESIDUAL, wni_residual_layer)                                                            \
+    X(WNI_ENSEMBLE, wni_ensemble_layer)
 
 #define X(kind, type) kind,
 typedef enum { WNI_LAYER_TABLE(X) WNI_LAYER_KINDS } wni_layer_kind;
 #undef X
+
+/* What an ensemble averages. Files hold these numbers. */
+enum { WNI_MEAN_OF_OUTPUTS, WNI_MEAN_OF_SOFTMAX, WNI_MEAN_OF_SIGMOID };
 
 typedef struct {
     wni_layer_kind kind;
@@ -25,13 +32,16 @@ typedef struct {
     bool has_bias;
     wn_activation activation;
     float rate;
+    int64_t size, stride, padding; /* of a window that slides over an image */
+    int64_t count;                 /* of an embedding's vectors */
+    int64_t mean;                  /* an ensemble's WNI_MEAN_OF_... */
 
     wn_tensor *weight, *bias; /* either may be NULL */
     wn_model **members;       /* the models inside a layer that contains layers */
     int member_count;
 
     /* Set when the layer is appended. */
-    wn_shape input, output;               /* of one row: [width], or [height, width, channels] */
+    wn_shape input, output;               /* of a row: [width], [length, width], or an image */
     int first_parameter, parameter_count; /* its part of the model's list, with its members' */
 } wni_layer;
 
@@ -70,7 +80,8 @@ typedef struct {
     void (*shape)(wn_context *ctx, wni_layer *layer);
     /* Optional. */
     wni_layer_plan (*parameters)(const wni_layer *layer);
-    /* From [rows, ...input] to [rows, ...output]. It may return x itself. */
+    /* From [rows, ...input] to [rows, ...output]. It may return x itself, and runs in a scope of
+     * its own. */
     wn_tensor *(*forward)(const wni_layer *layer, wn_tensor *x, wni_pass *pass);
     wni_setting settings[WNI_MOST_SETTINGS + 1]; /* ends at one with no name */
     /* A lone member's parameters have names like "2.0.weight", where 2 is this layer. Numbered
@@ -109,5 +120,26 @@ static inline int64_t wni_width(const wn_shape *shape)
 {
     return shape->dims[shape->rank - 1];
 }
+
+/* An image is [height, width, channels]. */
+static inline bool wni_is_image(const wn_shape *row)
+{
+    return row->rank == 3;
+}
+
+/* The shape of as many rows as x has. */
+static inline wn_shape wni_batch_shape(const wn_tensor *x, const wn_shape *row)
+{
+    wn_shape shape = {row->rank + 1, {x->shape.dims[0]}};
+    for (int axis = 0; axis < row->rank; axis++)
+        shape.dims[axis + 1] = row->dims[axis];
+    return shape;
+}
+
+/* For a layer that acts along the last axis: records an error if its input is an image, whose last
+ * axis is another one in PyTorch. */
+void wni_refuse_image(wn_context *ctx, const wni_layer *layer);
+/* The standard deviation over an ensemble's members of what it averages. */
+wn_tensor *wni_ensemble_spread(const wni_layer *layer, const wn_tensor *x);
 
 #endif

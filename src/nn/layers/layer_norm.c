@@ -1,10 +1,15 @@
 /* Layer normalisation as a layer, with a learned scale and shift. */
 #include "nn/model.h"
 
+static void shape(wn_context *ctx, wni_layer *layer)
+{
+    wni_refuse_image(ctx, layer);
+}
+
 static wni_layer_plan parameters(const wni_layer *layer)
 {
-    wn_shape shape = WN_SHAPE(wni_width(&layer->input));
-    return (wni_layer_plan){{WNI_CONSTANT, 1, shape}, {WNI_CONSTANT, 0, shape}};
+    wn_shape width = WN_SHAPE(wni_width(&layer->input));
+    return (wni_layer_plan){{WNI_CONSTANT, 1, width}, {WNI_CONSTANT, 0, width}};
 }
 
 static wn_tensor *forward(const wni_layer *layer, wn_tensor *x, wni_pass *pass)
@@ -13,8 +18,7 @@ static wn_tensor *forward(const wni_layer *layer, wn_tensor *x, wni_pass *pass)
     return wn_layer_norm(x, layer->weight, layer->bias);
 }
 
-const wni_layer_type wni_layer_norm_layer = {"layer_norm", .parameters = parameters,
-                                             .forward = forward};
+const wni_layer_type wni_layer_norm_layer = {"layer_norm", shape, parameters, .forward = forward};
 
 wn_status wn_append_layer_norm(wn_model *model)
 {
