@@ -1,4 +1,4 @@
-/* Products on the CPU against OpenBLAS, which is loaded if the system has it. */
+/* Matmuls on the CPU against OpenBLAS, which is loaded if the system has it. */
 #include <dlfcn.h>
 #include <math.h>
 #include <stdio.h>
@@ -8,22 +8,22 @@
 
 #include "matmul.h"
 
-void make_operands(wn_context *ctx, product_job *job, float least)
+void make_operands(wn_context *ctx, matmul_job *job, float least)
 {
     int m = job->m, n = job->n, k = job->k;
     job->a = wn_uniform(ctx, job->transpose_a ? WN_SHAPE(k, m) : WN_SHAPE(m, k), least, 1);
     job->b = wn_uniform(ctx, job->transpose_b ? WN_SHAPE(n, k) : WN_SHAPE(k, n), least, 1);
 }
 
-wn_tensor *our_product(const void *job)
+wn_tensor *our_matmul(const void *job)
 {
-    const product_job *p = job;
+    const matmul_job *p = job;
     return wn_matmul_with(
         p->a, p->b,
         &(wn_matmul_options){.transpose_a = p->transpose_a, .transpose_b = p->transpose_b});
 }
 
-wn_tensor *rival_product(const wni_kernel *kernel, const product_job *job)
+wn_tensor *rival_matmul(const wni_kernel *kernel, const matmul_job *job)
 {
     wn_context *ctx = job->a->object.ctx;
     wn_tensor *c = wni_empty(ctx, WN_SHAPE(job->m, job->n), WN_FLOAT32);
@@ -45,7 +45,7 @@ static float *sample(const wn_tensor *t, bool columns, int count, bool and_colum
     return host_copy(t);
 }
 
-double product_error(const product_job *job, timing t)
+double matmul_error(const matmul_job *job, timing t)
 {
     enum { SIDE = 32 };
     if (!t.repeats)
@@ -73,16 +73,16 @@ static void openblas_cpu(const void *arguments, const wni_machine *machine)
 {
     enum { ROW_MAJOR = 101, AS_IT_IS = 111 };
     const gemm_args *g = arguments;
-    const product_job *p = &g->job;
+    const matmul_job *p = &g->job;
     (void)machine;
     sgemm(ROW_MAJOR, AS_IT_IS + p->transpose_a, AS_IT_IS + p->transpose_b, p->m, p->n, p->k, 1,
           g->a, p->transpose_a ? p->m : p->k, g->b, p->transpose_b ? p->k : p->n, 0, g->c, p->n);
 }
 
-static wn_tensor *openblas_product(const void *job)
+static wn_tensor *openblas_matmul(const void *job)
 {
     static const wni_kernel kernel = {"openblas", sizeof(gemm_args), openblas_cpu, NULL};
-    return rival_product(&kernel, job);
+    return rival_matmul(&kernel, job);
 }
 
 static bool load_openblas(void)
@@ -93,7 +93,7 @@ static bool load_openblas(void)
         *(void **)&set_threads = dlsym(library, "openblas_set_num_threads");
     }
     if (!sgemm || !set_threads)
-        printf("The CPU's products are skipped: libopenblas.so.0 is not installed\n");
+        printf("The CPU's matmuls are skipped: libopenblas.so.0 is not installed\n");
     return sgemm && set_threads;
 }
 
@@ -109,7 +109,7 @@ static void against_openblas(wn_context *cpu, int side)
 {
     enum { TURNS = 5 };
     wn_scope_begin(cpu);
-    product_job job = {.m = side, .n = side, .k = side};
+    matmul_job job = {.m = side, .n = side, .k = side};
     make_operands(cpu, &job, -1);
     set_threads(cpu->device->machine.threads);
     /* Each side's idle threads spin for a while, and would take cores from the other's. */
@@ -119,14 +119,14 @@ static void against_openblas(wn_context *cpu, int side)
     for (int i = 0; i < TURNS; i++) {
         wn_scope_begin(cpu);
         nanosleep(&pause, NULL);
-        timing own = time_work(cpu, our_product, &job);
+        timing own = time_work(cpu, our_matmul, &job);
         nanosleep(&pause, NULL);
         turns[i] = (row){.seconds = own.seconds,
                          .rival = "OpenBLAS",
-                         .rival_seconds = time_work(cpu, openblas_product, &job).seconds,
+                         .rival_seconds = time_work(cpu, openblas_matmul, &job).seconds,
                          .floor = 0.8,
                          .tolerance = 1e-6};
-        double this_error = product_error(&job, own);
+        double this_error = matmul_error(&job, own);
         error = this_error > error || isnan(this_error) ? this_error : error;
         wn_scope_end(cpu);
     }
@@ -136,7 +136,7 @@ static void against_openblas(wn_context *cpu, int side)
     wn_scope_end(cpu);
 }
 
-CPU_ROWS(products_on_the_cpu)
+CPU_ROWS(matmuls_on_the_cpu)
 {
     bool going = true;
     for (int threads = 1; threads >= 0 && going; threads--) { /* one, then OpenMP's default */

@@ -1,4 +1,4 @@
-/* Products on the GPU against cuBLAS. An fp32 row is wrong if its error against float64 is more
+/* Matmuls on the GPU against cuBLAS. An fp32 row is wrong if its error against float64 is more
  * than twice that of SGEMM. */
 #include <cublas_v2.h>
 #include <math.h>
@@ -16,7 +16,7 @@ static void *workspace;
 /* cuBLAS is column-major, so it is asked for c' = b' a'. The default math mode rules out TF32. */
 static void gemm(const gemm_args *g, const wni_machine *machine, cudaDataType type)
 {
-    const product_job *p = &g->job;
+    const matmul_job *p = &g->job;
     cublasSetStream(cublas, machine->stream);
     cublasSetWorkspace(cublas, workspace, WORKSPACE_BYTES);
     cublasGemmEx(cublas, (cublasOperation_t)p->transpose_b, (cublasOperation_t)p->transpose_a, p->n,
@@ -38,13 +38,13 @@ static void bf16_cuda(const void *arguments, const wni_machine *machine)
 static wn_tensor *cublas_fp32(const void *job)
 {
     static const wni_kernel kernel = {"sgemm", sizeof(gemm_args), NULL, fp32_cuda};
-    return rival_product(&kernel, job);
+    return rival_matmul(&kernel, job);
 }
 
 static wn_tensor *cublas_bf16(const void *job)
 {
     static const wni_kernel kernel = {"bf16_gemm", sizeof(gemm_args), NULL, bf16_cuda};
-    return rival_product(&kernel, job);
+    return rival_matmul(&kernel, job);
 }
 
 static void open_cublas(void)
@@ -53,17 +53,20 @@ static void open_cublas(void)
         wni_fail(gpu, WN_ERROR_DEVICE, "cannot start cuBLAS");
 }
 
-/* A multiprocessor of Hopper does 2048 bf16 multiplications a cycle, and at best six of them make
- * one in float32. Other GPUs have the 128 or fewer of their ordinary cores. */
+/* With wgmma a multiprocessor does 2048 bf16 multiply-adds a cycle, and at best six of them make
+ * one in float32. The tensor cores of other cards differ too much to give a roofline. */
 static double peak_flops(bool bf16)
 {
     int kilohertz = 0;
     cudaDeviceGetAttribute(&kilohertz, cudaDevAttrClockRate, 0);
-    double each = !gpu->device->machine.has.wgmma ? 128 : bf16 ? 2048 : 2048.0 / 6;
-    return 2 * each * 1e3 * kilohertz * gpu->device->machine.multiprocessors;
+    const wni_machine *machine = &gpu->device->machine;
+    double each = machine->has.wgmma                     ? (bf16 ? 2048 : 2048.0 / 6)
+                  : wni_uses_tensor_cores(machine, bf16) ? 0
+                                                         : 128;
+    return 2 * each * 1e3 * kilohertz * machine->multiprocessors;
 }
 
-static row row_of(const product_job *job, timing own, timing rival, bool bf16, double floor)
+static row row_of(const matmul_job *job, timing own, timing rival, bool bf16, double floor)
 {
     double m = job->m, n = job->n, k = job->k;
     return (row){.seconds = own.seconds,
@@ -73,12 +76,12 @@ static row row_of(const product_job *job, timing own, timing rival, bool bf16, d
                  .bytes = (bf16 ? 2 : 4) * (m + n) * k + 4 * m * n,
                  .flops = 2 * m * n * k,
                  .peak_flops = peak_flops(bf16),
-                 .error = product_error(job, own),
-                 .tolerance = fmin(2 * product_error(job, rival), 1e-4)};
+                 .error = matmul_error(job, own),
+                 .tolerance = fmin(2 * matmul_error(job, rival), 1e-4)};
 }
 
 /* Returns the ratio, or NaN if the row was not asked for. */
-static double against_sgemm(product_job job, bool positive, double floor)
+static double against_sgemm(matmul_job job, bool positive, double floor)
 {
     if (!next_row("matmul %dx%dx%d %c%c%s", job.m, job.n, job.k, "NT"[job.transpose_a],
                   "NT"[job.transpose_b], positive ? " positive" : ""))
@@ -86,67 +89,67 @@ static double against_sgemm(product_job job, bool positive, double floor)
     open_cublas();
     wn_scope_begin(gpu);
     make_operands(gpu, &job, positive ? 0 : -1);
-    timing rival = time_work(gpu, cublas_fp32, &job), own = time_work(gpu, our_product, &job);
+    timing rival = time_work(gpu, cublas_fp32, &job), own = time_work(gpu, our_matmul, &job);
     row r = row_of(&job, own, rival, false, floor);
     wni_capabilities *has = &gpu->device->machine.has, all = *has;
     if (all.tf32_mma) {
         *has = (wni_capabilities){0}; /* what `portable` does */
-        timing portable = time_work(gpu, our_product, &job);
+        timing portable = time_work(gpu, our_matmul, &job);
         *has = all;
         r.portable_seconds = portable.seconds;
-        r.error = product_error(&job, portable) < 1e-5 ? r.error : INFINITY;
+        r.error = matmul_error(&job, portable) < 1e-5 ? r.error : INFINITY;
     }
     print_row(r);
     wn_scope_end(gpu);
     return rival.seconds / own.seconds;
 }
 
-ROWS(large_products)
+ROWS(large_matmuls)
 {
     static const int sizes[][3] = {
         {2048, 2048, 2048}, {4096, 4096, 4096}, {8192, 8192, 8192}, {4093, 4091, 4099}};
     for (int i = 0; i < 16; i++) {
         const int *s = sizes[i / 4];
-        against_sgemm((product_job){s[0], s[1], s[2], i & 2, i & 1, NULL, NULL}, false, 1.8);
+        against_sgemm((matmul_job){s[0], s[1], s[2], i & 2, i & 1, NULL, NULL}, false, 1.8);
     }
-    against_sgemm((product_job){.m = 2048, .n = 2048, .k = 32768}, true, 1.8);
+    against_sgemm((matmul_job){.m = 2048, .n = 2048, .k = 32768}, true, 1.8);
 }
 
-ROWS(small_products)
+ROWS(small_matmuls)
 {
     static const int sizes[][3] = {{64, 128, 784},     {128, 512, 784}, {512, 512, 512},
                                    {1024, 1024, 1024}, {1, 4096, 4096}, {4000, 10, 4096},
                                    {10, 4096, 4000},   {65536, 64, 64}};
-    double product = 1;
+    double ratios = 1;
     for (int i = 0; i < 8; i++)
-        product *= against_sgemm(
-            (product_job){.m = sizes[i][0], .n = sizes[i][1], .k = sizes[i][2]}, false, 0.7);
-    if (!isnan(product))
+        ratios *= against_sgemm((matmul_job){.m = sizes[i][0], .n = sizes[i][1], .k = sizes[i][2]},
+                                false, 0.7);
+    if (!isnan(ratios))
         printf("| %-34s | %9s | %9s | %-13s | %9s | %5.2fx | %5.2f | %8s | %7s | %-11s |\n",
-               "those eight, geometric mean", "", "", "cuBLAS SGEMM", "", pow(product, 1.0 / 8),
-               1.0, "", "", product < 1 ? "under floor" : "ok");
+               "those eight, geometric mean", "", "", "cuBLAS SGEMM", "", pow(ratios, 1.0 / 8), 1.0,
+               "", "", ratios < 1 ? "under floor" : "ok");
 }
 
-/* ---- bf16: the product alone, on operands that each side has converted to its own layout ---- */
+/* ---- bf16: the matmul alone, on operands that each side has converted to its own layout ---- */
 
 typedef struct {
-    product_job plain;
-    wn_tensor *a_pieces, *b_pieces;
-} split_job;
+    matmul_job plain;
+    wn_tensor *a_packed, *b_packed;
+} packed_job;
 
 static wn_tensor *our_bf16(const void *job)
 {
-    const split_job *s = job;
-    const product_job *p = &s->plain;
+    const packed_job *s = job;
+    const matmul_job *p = &s->plain;
     wn_tensor *c = wni_empty(gpu, WN_SHAPE(p->m, p->n), WN_FLOAT32);
-    wni_gemm product = {.m = p->m,
-                        .n = p->n,
-                        .k = p->k,
-                        .a = wni_lines_of(p->a, true, s->a_pieces),
-                        .b = wni_lines_of(p->b, false, s->b_pieces),
-                        .out = {.c = wni_write(c)},
-                        .bf16 = true};
-    wni_multiply(gpu, &(wni_gemms){.count = 1, .items = {product}});
+    wni_gemm one = {.m = p->m,
+                    .n = p->n,
+                    .k = p->k,
+                    .a = wni_gemm_operand_of(p->a, true, s->a_packed),
+                    .b = wni_gemm_operand_of(p->b, false, s->b_packed),
+                    .out = {.c = wni_write(c)},
+                    .bf16 = true};
+    wni_multiply(gpu, &(wni_gemms){.count = 1, .items = {one}});
     return c;
 }
 
@@ -164,19 +167,20 @@ static wn_tensor *round_and_pack(wn_tensor *t)
     return packed;
 }
 
-ROWS(bf16_product)
+ROWS(bf16_matmul)
 {
-    if (!gpu->device->machine.has.wgmma || !next_row("matmul 4096x4096x4096 bf16"))
+    if (!wni_uses_tensor_cores(&gpu->device->machine, true) ||
+        !next_row("matmul 4096x4096x4096 bf16"))
         return;
     open_cublas();
-    split_job job = {.plain = {.m = 4096, .n = 4096, .k = 4096}};
+    packed_job job = {.plain = {.m = 4096, .n = 4096, .k = 4096}};
     make_operands(gpu, &job.plain, -1);
-    product_job packed = job.plain;
+    matmul_job packed = job.plain;
     packed.a = round_and_pack(job.plain.a);
     packed.b = round_and_pack(job.plain.b);
     gpu->options.precision = WN_BF16;
-    job.a_pieces = wni_split(job.plain.a, NULL);
-    job.b_pieces = wni_split(job.plain.b, NULL);
+    job.a_packed = wni_pack(job.plain.a, NULL);
+    job.b_packed = wni_pack(job.plain.b, NULL);
     gpu->options.precision = WN_FP32;
     timing rival = time_work(gpu, cublas_bf16, &packed), own = time_work(gpu, our_bf16, &job);
     print_row(row_of(&job.plain, own, rival, true, 0.85));

@@ -1,4 +1,4 @@
-/* Lesson 6: the sum of n floats. Each block sums a piece, and the next launch sums those sums. */
+/* Lesson 6: the sum of n floats. Each block sums a range, and the next launch sums those sums. */
 #include "job.h"
 
 constexpr int THREADS = 256, WARP = 32;

@@ -51,7 +51,7 @@ static void print_run(tour *t, const char *how, const run *r, const run *referen
 
 static void compare_engines(tour *t)
 {
-    /* Each layer has a product forward and one for its weights; all but the first, one back. */
+    /* Each layer has a matmul forward and one for its weights; all but the first, one back. */
     pose(t, (problem){.flops = 2.0 * BATCH * (2 * INPUTS * HIDDEN + 3 * HIDDEN * CLASSES)});
     table(t, "One training step of a %d-%d-%d network on a batch of %d", INPUTS, HIDDEN, CLASSES,
           BATCH);

@@ -1,4 +1,4 @@
-/* Matrix products against float64, on every path that a product can take. */
+/* Matmuls against float64, on every path that a matmul can take. */
 #include <float.h>
 
 #include "ops/elementwise/map.h"
@@ -11,7 +11,7 @@ typedef struct {
     int64_t m, n, k;
 } sizes;
 
-/* Large enough for the tensor cores, and no side a whole number of patches. */
+/* Large enough for the tensor cores, and no side a whole number of tiles. */
 static const sizes LARGE = {777, 1031, 901};
 
 /* A matrix on the host, with any transposition undone. */
@@ -59,7 +59,7 @@ static void check(const wn_tensor *c, const wn_tensor *a, const wn_tensor *b, wn
     }
 }
 
-/* A random matrix that starts `offset` floats into its block. */
+/* A random matrix that starts `offset` floats into its allocation. */
 static wn_tensor *operand(int64_t rows, int64_t columns, bool transposed, int64_t offset)
 {
     wn_tensor *all = wn_uniform(ctx, WN_SHAPE(rows * columns + offset), -1, 1);
@@ -112,12 +112,28 @@ TEST(views_at_an_odd_offset)
     check_transpositions((sizes){64, 32, 128}, 3, wn_matmul_with);
 }
 
-TEST(large_products_in_both_precisions_on_both_kinds_of_kernel)
+/* Each kind of card has kernels of its own. A GPU stands in for those that can do less than it. */
+enum { THIS_CARD, WITHOUT_WGMMA, WITHOUT_TENSOR_CORES, CARDS };
+
+/* False if that card would run nothing new. */
+static bool reopen_as(int card, bool bf16)
+{
+    reopen_with((wn_open_options){.precision = bf16 ? WN_BF16 : WN_FP32});
+    wn_free(wn_zeros(ctx, WN_SHAPE(1))); /* the capabilities are known from here on */
+    wni_capabilities *has = &ctx->device->machine.has, before = *has;
+    if (card == WITHOUT_WGMMA)
+        has->wgmma = false;
+    if (card == WITHOUT_TENSOR_CORES)
+        *has = (wni_capabilities){0};
+    return card == THIS_CARD || memcmp(has, &before, sizeof before) != 0;
+}
+
+TEST(large_matmuls_in_both_precisions_on_every_kind_of_card)
 {
     skip_if_quick();
-    for (int way = 0; way < (on_gpu() ? 4 : 2); way++) {
-        reopen_with(
-            (wn_open_options){.precision = way & 1 ? WN_BF16 : WN_FP32, .portable = way & 2});
+    for (int way = 0; way < 2 * CARDS; way++) {
+        if (!reopen_as(way / 2, way & 1))
+            continue;
         check_transpositions(LARGE, 0, wn_matmul_with);
         if (on_gpu()) /* several tiles for each block */
             check_transpositions((sizes){2304, 2560, 448}, way & 1, wn_matmul_with);
@@ -127,8 +143,8 @@ TEST(large_products_in_both_precisions_on_both_kinds_of_kernel)
 /* ---- Each kernel by name, whatever the plan would choose ---- */
 
 static struct {
-    int tile, slices;
-    bool split;
+    int tile, k_splits;
+    bool packed;
     wni_cpu_level level;
 } forced;
 
@@ -138,18 +154,18 @@ static wn_tensor *multiply_as_forced(const wn_tensor *a, const wn_tensor *b,
     int64_t k = b->shape.dims[o->transpose_b];
     wn_shape shape = WN_SHAPE(a->shape.dims[o->transpose_a], b->shape.dims[!o->transpose_b]);
     wn_tensor *c = wni_empty(ctx, shape, WN_FLOAT32);
-    int64_t length = wni_ceil_div(k, 128 * (int64_t)forced.slices) * 128;
+    int64_t length = wni_ceil_div(k, 128 * (int64_t)forced.k_splits) * 128;
     wni_gemm p = {
         .m = shape.dims[0],
         .n = shape.dims[1],
         .k = k,
-        .a = wni_lines_of(a, !o->transpose_a, forced.split ? wni_split(a, NULL) : NULL),
-        .b = wni_lines_of(b, o->transpose_b, forced.split ? wni_split(b, NULL) : NULL),
+        .a = wni_gemm_operand_of(a, !o->transpose_a, forced.packed ? wni_pack(a, NULL) : NULL),
+        .b = wni_gemm_operand_of(b, o->transpose_b, forced.packed ? wni_pack(b, NULL) : NULL),
         .out = {.c = wni_write(c), .bias = wni_read(o->bias), .activation = o->activation},
         .bf16 = ctx->options.precision == WN_BF16,
         .tile = forced.tile,
-        .slices = (int)wni_ceil_div(k, length),
-        .slice_length = length};
+        .k_splits = (int)wni_ceil_div(k, length),
+        .k_per_split = length};
     wni_gemms one = {.count = 1, .items = {p}};
     if (on_gpu())
         wni_multiply(ctx, &one);
@@ -160,20 +176,37 @@ static wn_tensor *multiply_as_forced(const wn_tensor *a, const wn_tensor *b,
 
 TEST(every_tile_and_instruction_set)
 {
-    int kinds =
-        on_gpu() ? WNI_TILE_COUNT + ctx->device->machine.has.wgmma : (int)wni_cpu_best_level() + 1;
-    for (int bf16 = 0; bf16 < 2; bf16++) {
-        reopen_with((wn_open_options){.precision = bf16 ? WN_BF16 : WN_FP32});
+    for (int way = 0; way < 2 * CARDS; way++) {
+        bool bf16 = way & 1;
+        if (!reopen_as(way / 2, bf16))
+            continue;
+        int kinds = on_gpu() ? WNI_TILE_COUNT + wni_uses_tensor_cores(&ctx->device->machine, bf16)
+                             : (int)wni_cpu_best_level() + 1;
         for (int kind = 0; kind < kinds; kind++) {
             forced.tile = kind;
             forced.level = (wni_cpu_level)kind;
-            forced.split = kind == WNI_TILE_COUNT;
-            forced.slices = 1 + 2 * bf16;
+            forced.packed = kind == WNI_TILE_COUNT;
+            forced.k_splits = 1 + 2 * bf16;
             check_transpositions((sizes){133, 71, 301}, 0, multiply_as_forced);
-            forced.slices = 3 - 2 * bf16;
+            forced.k_splits = 3 - 2 * bf16;
             check_transpositions((sizes){68, 140, 300}, 0, multiply_as_forced);
         }
     }
+}
+
+/* Every length of k around the depth of the pipelines, with packed operands. */
+TEST(short_pipelines_of_packed_operands)
+{
+    static const int lengths[] = {1, 16, 17, 33, 64, 65, 97, 129, 200};
+    if (!on_gpu())
+        skip();
+    forced.packed = true;
+    forced.k_splits = 1;
+    for (int way = 0; way < 2 * CARDS; way++)
+        if (reopen_as(way / 2, way & 1) && wni_uses_tensor_cores(&ctx->device->machine, way & 1))
+            for (int i = 0; i < COUNT(lengths); i++)
+                check_transpositions((sizes){17 + 16 * i, 270 - 32 * i, lengths[i]}, i % 2,
+                                     multiply_as_forced);
 }
 
 /* ---- Accuracy ---- */
@@ -199,8 +232,11 @@ TEST(fp32_is_not_tf32_and_does_not_drift)
 {
     skip_if_quick();
     wn_shape square = WN_SHAPE(512, 512), wide = WN_SHAPE(on_gpu() ? 384 : 16, 32768);
-    assert_near(error_of(wn_uniform(ctx, square, -1, 1), wn_uniform(ctx, square, -1, 1)), 0, 4e-7);
-    assert_near(error_of(wn_uniform(ctx, wide, 0, 1), wn_uniform(ctx, wide, 0, 1)), 0, 6e-7);
+    for (int card = THIS_CARD; card <= WITHOUT_WGMMA && reopen_as(card, false); card++) {
+        assert_near(error_of(wn_uniform(ctx, square, -1, 1), wn_uniform(ctx, square, -1, 1)), 0,
+                    4e-7);
+        assert_near(error_of(wn_uniform(ctx, wide, 0, 1), wn_uniform(ctx, wide, 0, 1)), 0, 6e-7);
+    }
 }
 
 static void check_special_values(sizes s)
@@ -229,14 +265,15 @@ TEST(inf_nan_huge_and_tiny_values)
 {
     check_special_values((sizes){40, 33, 50});
     check_special_values((sizes){200, 150, 300}); /* with tiles that hold no Inf or NaN */
-    if (on_gpu())
+    for (int card = THIS_CARD; on_gpu() && card <= WITHOUT_WGMMA && reopen_as(card, false); card++)
         check_special_values(LARGE);
 }
 
 TEST(tiny_values_keep_their_digits_against_huge_ones)
 {
-    sizes all[] = {{40, 33, 50}, LARGE};
-    for (int i = 0; i < 1 + on_gpu(); i++) {
+    sizes all[] = {{40, 33, 50}, LARGE, LARGE};
+    for (int i = 0; i < (on_gpu() ? 3 : 1) && reopen_as(i < 2 ? THIS_CARD : WITHOUT_WGMMA, false);
+         i++) {
         wn_tensor *a = wn_mul_scalar(operand(all[i].m, all[i].k, false, 0), 1e-37f);
         wn_tensor *b = wn_mul_scalar(operand(all[i].k, all[i].n, false, 0), 1e37f);
         check(wn_matmul(a, b), a, b, (wn_matmul_options){0});
@@ -288,20 +325,18 @@ TEST(gradients_of_every_transposition_and_activation)
                         (wn_matmul_options){way & 1, way & 2, NULL, (wn_activation)(way / 4)});
 }
 
-TEST(gradients_of_large_products)
+TEST(gradients_of_large_matmuls)
 {
     skip_if_quick();
     static const wn_activation activations[] = {WN_IDENTITY, WN_GELU, WN_RELU, WN_LEAKY_RELU};
-    for (int way = 0; way < 8; way += on_gpu() ? 1 : 6) {
-        if (way == 0 || way >= 4)
-            reopen_with((wn_open_options){.precision = way < 4 ? WN_FP32 : WN_BF16});
-        check_gradients(LARGE, (wn_matmul_options){way & 1, way & 2, NULL,
-                                                   way == 5 ? WN_RELU : activations[way % 4]});
-    }
+    for (int card = THIS_CARD; card <= WITHOUT_WGMMA; card++)
+        for (int way = 0; way < 8 && reopen_as(card, way >= 4); way += on_gpu() ? 1 : 6)
+            check_gradients(LARGE, (wn_matmul_options){way & 1, way & 2, NULL,
+                                                       way == 5 ? WN_RELU : activations[way % 4]});
 }
 
 /* The gradient of the first of two layers. Between them the activation is an op of its own, or part
- * of the first product, whose result may have a second use. */
+ * of the first matmul, whose result may have a second use. */
 static wn_tensor *first_gradient(const wn_tensor *start, const wn_tensor *fixed,
                                  wn_activation activation, bool apart, bool used_twice)
 {
@@ -313,7 +348,7 @@ static wn_tensor *first_gradient(const wn_tensor *start, const wn_tensor *fixed,
     return wn_grad(w);
 }
 
-TEST(a_gradient_passes_the_activation_between_two_products_once)
+TEST(a_gradient_passes_the_activation_between_two_matmuls_once)
 {
     for (int way = 0; wni_activation_name((wn_activation)(way / 4)); way++) {
         int64_t side = way & 1 ? 45 : 72;
@@ -383,7 +418,7 @@ static wn_tensor *multiply_with_memory_full(const wn_tensor *a, const wn_tensor 
     return c;
 }
 
-TEST(a_product_runs_when_there_is_memory_only_for_its_result)
+TEST(a_matmul_runs_when_there_is_memory_only_for_its_result)
 {
     reopen_with((wn_open_options){.threads = 1});
     ctx->options.uncached = false; /* the result's memory waits in the cache */
@@ -400,7 +435,7 @@ TEST(bad_operands_are_named)
     assert_null(wn_matmul(a, row));
     assert_error(WN_ERROR_SHAPE, "needs two matrices");
     assert_null(wn_matmul_with(a, a, &(wn_matmul_options){.transpose_b = true, .bias = row}));
-    assert_error(WN_ERROR_SHAPE, "the bias has shape [3], and the product needs [2]");
+    assert_error(WN_ERROR_SHAPE, "the bias has shape [3], and the result needs [2]");
     assert_null(wn_matmul_with(a, a, &(wn_matmul_options){.transpose_b = true, .activation = 99}));
     assert_error(WN_ERROR_ARGUMENT, "99 is not an activation");
     reopen_with((wn_open_options){.precision = 7});

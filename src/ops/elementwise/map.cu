@@ -3,31 +3,26 @@
  * computes any. A broadcast operand is small and stays in the cache; it is read one element at a
  * time, with one division for each run of the innermost axis. */
 #include "ops/elementwise/formulas.h"
-#include "runtime/kernel.cuh"
+#include "runtime/vector.cuh"
 
 namespace
 {
 
 constexpr int THREADS = 128, GROUPS = 2;
 
-template <class T>
-struct alignas(4 * sizeof(T)) Four {
-    T at[4];
-};
-
 /* A view may start anywhere, and the last group may be short. */
 template <class T>
 __device__ bool moves_at_once(const T *address, int64_t left)
 {
-    return left >= 4 && reinterpret_cast<uintptr_t>(address) % sizeof(Four<T>) == 0;
+    return left >= 4 && is_aligned<vec<T>>(address);
 }
 
 template <class T, bool Strided>
-__device__ Four<T> load(const wni_map_arguments &map, int k, int64_t first)
+__device__ vec<T> load(const wni_map_arguments &map, int k, int64_t first)
 {
     const T *data = static_cast<const T *>(map.operands[k].data);
     T constant = static_cast<T>(map.operands[k].constant);
-    Four<T> four = {{constant, constant, constant, constant}};
+    vec<T> four = {{constant, constant, constant, constant}};
     int64_t left = map.count - first;
     if (!data || left <= 0)
         return four;
@@ -41,7 +36,7 @@ __device__ Four<T> load(const wni_map_arguments &map, int k, int64_t first)
                 four.at[j] = data[offset];
         }
     } else if (moves_at_once(data + first, left)) {
-        four = *reinterpret_cast<const Four<T> *>(data + first);
+        four = *reinterpret_cast<const vec<T> *>(data + first);
     } else {
 #pragma unroll
         for (int j = 0; j < 4; j++)
@@ -52,10 +47,10 @@ __device__ Four<T> load(const wni_map_arguments &map, int k, int64_t first)
 }
 
 template <class T>
-__device__ void store(T *to, Four<T> four, int64_t left)
+__device__ void store(T *to, vec<T> four, int64_t left)
 {
     if (moves_at_once(to, left)) {
-        *reinterpret_cast<Four<T> *>(to) = four;
+        *reinterpret_cast<vec<T> *>(to) = four;
         return;
     }
 #pragma unroll
@@ -69,7 +64,7 @@ __global__ void __launch_bounds__(THREADS) map_kernel(const __grid_constant__ wn
 {
     pdl_wait_and_trigger();
     int64_t start = 4 * (int64_t{blockIdx.x} * THREADS * GROUPS + threadIdx.x);
-    Four<In> in[GROUPS][WNI_MAP_OPERANDS] = {};
+    vec<In> in[GROUPS][WNI_MAP_OPERANDS] = {};
 #pragma unroll
     for (int k = 0; k < Operands; k++)
 #pragma unroll
@@ -78,7 +73,7 @@ __global__ void __launch_bounds__(THREADS) map_kernel(const __grid_constant__ wn
 #pragma unroll
     for (int g = 0; g < GROUPS; g++) {
         int64_t first = start + 4 * THREADS * g;
-        Four<Out> out;
+        vec<Out> out;
 #pragma unroll
         for (int j = 0; j < 4; j++)
             out.at[j] =

@@ -65,7 +65,7 @@ typedef struct {
 
 typedef struct {
     int64_t width, wide; /* the columns of one panel, and of all that suit the L2 cache */
-    void (*pack)(const wni_lines *, range, range, bool, float *, int64_t);
+    void (*pack)(const wni_gemm_operand *, range, range, bool, float *, int64_t);
     void (*multiply_tile)(const tile *);
 } instruction_set;
 
@@ -136,7 +136,7 @@ static void multiply_strip(const wni_gemm *p, const instruction_set *set, range 
     _Alignas(64) float strip[DEPTH * STRIP];
     const float *a = strip;
     tile t = {.depth = depth.count, .a_across = 1, .a_along = STRIP, .pitch = p->n};
-    if (p->a.in_rows && !p->bf16) {
+    if (p->a.k_major && !p->bf16) {
         a = p->a.data + rows.first * p->a.pitch + depth.first;
         t.a_across = p->a.pitch;
         t.a_along = 1;
@@ -222,7 +222,7 @@ size_t wni_panel_bytes(const wni_gemms *gemms, int threads)
 typedef struct {
     const wni_gemms *gemms;
     const instruction_set *set;
-    grid grids[WNI_MAX_PRODUCTS];
+    grid grids[WNI_MAX_GEMMS];
 } job;
 
 /* Task t takes region t of each matmul, and has a scratch of its own. */

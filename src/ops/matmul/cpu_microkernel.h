@@ -28,7 +28,7 @@ TARGET static inline void NAME(transpose)(const float *from, int64_t pitch, floa
 }
 
 /* Copies part of an operand to a panel [depth][width], and fills up its last vector with zeros. */
-TARGET static void NAME(pack)(const wni_lines *operand, range lines, range depth, bool bf16,
+TARGET static void NAME(pack)(const wni_gemm_operand *operand, range lines, range depth, bool bf16,
                               float *panel, int64_t width)
 {
     int64_t pitch = operand->pitch, whole = lines.count / LANES * LANES;
@@ -38,7 +38,7 @@ TARGET static void NAME(pack)(const wni_lines *operand, range lines, range depth
         for (int64_t k = 0; k < depth.count; k++)
             for (int64_t i = 0; i < lines.count; i++)
                 panel[k * width + i] = 1;
-    } else if (operand->in_rows) {
+    } else if (operand->k_major) {
         const float *from = operand->data + lines.first * pitch + depth.first;
         int64_t deep = depth.count / LANES * LANES;
         for (int64_t i = 0; i < whole; i += LANES)

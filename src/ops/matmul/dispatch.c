@@ -1,88 +1,90 @@
-/* Scratch memory and launches for products. Whatever scratch is refused, a product still runs. */
+/* Scratch memory and launches for matmuls. Whatever scratch is refused, a matmul still runs. */
 #include "ops/matmul/dispatch.h"
+#include "ops/matmul/hopper/wgmma.h"
 
-static void products_cpu(const void *arguments, const wni_machine *machine)
+static void gemms_cpu(const void *arguments, const wni_machine *machine)
 {
     wni_gemms_cpu(arguments, machine, wni_cpu_best_level());
 }
 
-static const wni_kernel tiled_kernel = {"matmul", sizeof(wni_gemms), products_cpu,
-                                        WNI_CUDA(wni_tiled_cuda)},
-                        join_kernel = {"matmul_join", sizeof(wni_gemms), NULL,
-                                       WNI_CUDA(wni_join_slices_cuda)},
-                        split_kernel = {"matmul_split", sizeof(wni_split_pass), NULL,
-                                        WNI_CUDA(wni_split_cuda)},
-                        hopper_kernel = {"matmul_wgmma", sizeof(wni_gemm), NULL,
-                                         WNI_CUDA(wni_hopper_cuda)};
+static const wni_kernel tiled_kernel = {"matmul", sizeof(wni_gemms), gemms_cpu,
+                                        WNI_CUDA(wni_tiled_gemm_cuda)},
+                        split_k_kernel = {"matmul_split_k_sum", sizeof(wni_gemms), NULL,
+                                          WNI_CUDA(wni_split_k_sum_cuda)},
+                        pack_kernel = {"matmul_pack", sizeof(wni_pack_args), NULL,
+                                       WNI_CUDA(wni_pack_cuda)},
+                        mma_kernel = {"matmul_mma", sizeof(wni_gemm), NULL,
+                                      WNI_CUDA(wni_mma_gemm_cuda)},
+                        wgmma_kernel = {"matmul_wgmma", sizeof(wni_gemm), NULL,
+                                        WNI_CUDA(wni_wgmma_gemm_cuda)};
 
-wni_lines wni_lines_of(const wn_tensor *matrix, bool in_rows, const wn_tensor *pieces)
+wni_gemm_operand wni_gemm_operand_of(const wn_tensor *matrix, bool k_major, const wn_tensor *packed)
 {
-    return (wni_lines){wni_read(matrix), matrix->shape.dims[1], in_rows, wni_read(pieces)};
+    return (wni_gemm_operand){wni_read(matrix), matrix->shape.dims[1], k_major, wni_read(packed)};
 }
 
-bool wni_splits(const wn_context *ctx, int64_t m, int64_t n, int64_t k)
+bool wni_packs(const wn_context *ctx, int64_t m, int64_t n, int64_t k)
 {
-    return ctx->device->machine.has.wgmma &&
-           wni_worth_splitting(m, n, k, ctx->options.precision == WN_BF16);
+    return wni_worth_packing(&ctx->device->machine, m, n, k, ctx->options.precision == WN_BF16);
 }
 
-wn_tensor *wni_split(const wn_tensor *matrix, wni_split_extras *extras)
+wn_tensor *wni_pack(const wn_tensor *matrix, wni_pack_extras *extras)
 {
     wn_context *ctx = matrix->object.ctx;
-    wni_split_pass pass = {.rows = matrix->shape.dims[0],
-                           .columns = matrix->shape.dims[1],
-                           .values = wni_read(matrix),
-                           .bf16 = ctx->options.precision == WN_BF16};
-    int64_t bands = wni_ceil_div(pass.rows, WNI_PATCH);
-    size_t patches = (size_t)(bands * wni_ceil_div(pass.columns, WNI_PATCH));
+    wni_pack_args args = {.rows = matrix->shape.dims[0],
+                          .columns = matrix->shape.dims[1],
+                          .values = wni_read(matrix),
+                          .bf16 = ctx->options.precision == WN_BF16};
+    int64_t bands = wni_ceil_div(args.rows, WNI_PACK_TILE);
+    size_t tiles = (size_t)(bands * wni_ceil_div(args.columns, WNI_PACK_TILE));
     if (extras) {
         if (extras->wants_sums)
-            extras->sums = wni_empty(ctx, WN_SHAPE(bands, pass.columns), WN_FLOAT32);
-        pass.activation = extras->activation;
-        pass.x = wni_read(extras->x);
-        pass.y = wni_read(extras->y);
-        pass.band_sums = wni_write(extras->sums);
+            extras->sums = wni_empty(ctx, WN_SHAPE(bands, args.columns), WN_FLOAT32);
+        args.activation = extras->activation;
+        args.x = wni_read(extras->x);
+        args.y = wni_read(extras->y);
+        args.band_sums = wni_write(extras->sums);
     }
-    wn_tensor *pieces = wni_scratch(ctx, patches * (pass.bf16 ? 1 : 3) * WNI_PIECE_BYTES);
-    if ((pass.pieces = wni_write(pieces)))
-        wni_launch(ctx, &split_kernel, &pass);
-    return pieces;
+    size_t value_bytes = (args.bf16 ? 1 : 3) * sizeof(uint16_t);
+    wn_tensor *packed = wni_scratch(ctx, tiles * WNI_PACK_TILE * WNI_PACK_TILE * value_bytes);
+    if ((args.packed = wni_write(packed)))
+        wni_launch(ctx, &pack_kernel, &args);
+    return packed;
 }
 
 static void prepare_for_gpu(wn_context *ctx, wni_gemm *p)
 {
-    int multiprocessors = ctx->device->machine.multiprocessors;
-    if (p->slices == 0)
-        wni_plan(p, multiprocessors, true);
-    if (p->slices > 1) {
-        p->partials = wni_write(wni_scratch(ctx, sizeof(float) * p->slices * p->m * p->n));
+    if (p->k_splits == 0)
+        wni_plan_gemm(p, &ctx->device->machine, true);
+    if (p->k_splits > 1) {
+        p->partials = wni_write(wni_scratch(ctx, sizeof(float) * p->k_splits * p->m * p->n));
         if (!p->partials)
-            wni_plan(p, multiprocessors, false);
+            wni_plan_gemm(p, &ctx->device->machine, false);
     }
 }
 
-void wni_multiply(wn_context *ctx, const wni_gemms *products)
+void wni_multiply(wn_context *ctx, const wni_gemms *gemms)
 {
-    wni_gemms tiled = {0}, sliced = {0};
-    for (int i = 0; i < products->count && !ctx->status; i++) {
-        wni_gemm p = products->items[i];
+    const wni_machine *machine = &ctx->device->machine;
+    wni_gemms tiled = {0}, split = {0};
+    for (int i = 0; i < gemms->count && !ctx->status; i++) {
+        wni_gemm p = gemms->items[i];
         if (p.m == 0 || p.n == 0)
             continue;
         if (wni_on_gpu(ctx))
             prepare_for_gpu(ctx, &p);
-        if (p.a.pieces)
-            wni_launch(ctx, &hopper_kernel, &p);
+        if (p.a.packed)
+            wni_launch(ctx, wni_runs_wgmma(machine) ? &wgmma_kernel : &mma_kernel, &p);
         else
             tiled.items[tiled.count++] = p;
         if (p.partials)
-            sliced.items[sliced.count++] = p;
+            split.items[split.count++] = p;
     }
-    size_t panel_bytes =
-        wni_on_gpu(ctx) ? 0 : wni_panel_bytes(&tiled, ctx->device->machine.threads);
+    size_t panel_bytes = wni_on_gpu(ctx) ? 0 : wni_panel_bytes(&tiled, machine->threads);
     if (panel_bytes)
         tiled.panels = wni_write(wni_scratch(ctx, panel_bytes));
     if (tiled.count)
         wni_launch(ctx, &tiled_kernel, &tiled);
-    if (sliced.count)
-        wni_launch(ctx, &join_kernel, &sliced);
+    if (split.count)
+        wni_launch(ctx, &split_k_kernel, &split);
 }

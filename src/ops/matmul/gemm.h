@@ -1,18 +1,17 @@
-/* Matrix products as their kernels see them. */
-#ifndef WNI_PRODUCT_H
-#define WNI_PRODUCT_H
+/* Matmuls (GEMMs) as their kernels see them: c[m, n] = a[m, k] b[k, n]. */
+#ifndef WNI_GEMM_H
+#define WNI_GEMM_H
 
 #include <string.h>
 
 #include "ops/elementwise/activation.h"
 
-/* An operand is a set of lines of length k: the rows of a, or the columns of b. */
 typedef struct {
     const float *data;  /* a row-major matrix; NULL stands for all ones */
     int64_t pitch;      /* its width */
-    bool in_rows;       /* whether the lines are its rows, or else its columns */
-    const void *pieces; /* optional: the same matrix after wni_split */
-} wni_lines;
+    bool k_major;       /* whether k runs along its rows, or else down its columns */
+    const void *packed; /* optional: the same matrix after wni_pack */
+} wni_gemm_operand;
 
 /* Where the sums go: c = activation(sum + bias), or c += sum, or back through an activation. */
 typedef struct {
@@ -26,22 +25,22 @@ typedef struct {
 
 typedef struct {
     int64_t m, n, k;
-    wni_lines a, b;
+    wni_gemm_operand a, b;
     wni_epilogue out;
     bool bf16; /* round the operands first */
 
-    /* The plan, on a GPU. If there are several slices of k, each leaves an [m, n] in `partials`. */
-    int tile, slices;
-    int64_t slice_length;
+    /* The plan, on a GPU. With split-K, each of the splits leaves an [m, n] in `partials`. */
+    int tile, k_splits;
+    int64_t k_per_split;
     float *partials;
 } wni_gemm;
 
-/* Products that do not depend on each other share a launch: a layer has three gradients. */
-enum { WNI_MAX_PRODUCTS = 3 };
+/* Matmuls that do not depend on each other share a launch: a layer has three gradients. */
+enum { WNI_MAX_GEMMS = 3 };
 
 typedef struct {
     int count;
-    wni_gemm items[WNI_MAX_PRODUCTS];
+    wni_gemm items[WNI_MAX_GEMMS];
     float *panels; /* CPU, optional: wni_panel_bytes of scratch */
 } wni_gemms;
 
@@ -60,10 +59,10 @@ WNI_FORMULA float wni_round_to_bf16(float x)
 typedef enum { WNI_CPU_PLAIN, WNI_CPU_AVX2, WNI_CPU_AVX512 } wni_cpu_level;
 
 wni_cpu_level wni_cpu_best_level(void);
-size_t wni_panel_bytes(const wni_gemms *products, int threads);
-void wni_gemms_cpu(const wni_gemms *products, const wni_machine *machine, wni_cpu_level level);
+size_t wni_panel_bytes(const wni_gemms *gemms, int threads);
+void wni_gemms_cpu(const wni_gemms *gemms, const wni_machine *machine, wni_cpu_level level);
 
-/* ---- Any GPU: tiled.cu ---- */
+/* ---- Any matmul on any GPU: tiled.cu ---- */
 
 /* X(rows of a block's tile, its columns, depth of a step) */
 #define WNI_TILES(X)                                                                               \
@@ -79,37 +78,47 @@ void wni_gemms_cpu(const wni_gemms *products, const wni_machine *machine, wni_cp
 enum { WNI_TILES(X) WNI_TILE_COUNT };
 #undef X
 
-WNI_LAUNCHER(wni_tiled_cuda);       /* over wni_gemms */
-WNI_LAUNCHER(wni_join_slices_cuda); /* over wni_gemms */
+WNI_LAUNCHER(wni_tiled_gemm_cuda);  /* over wni_gemms */
+WNI_LAUNCHER(wni_split_k_sum_cuda); /* over wni_gemms */
 
-/* ---- Hopper: split.cu and hopper.cu ---- */
+/* ---- Large matmuls on the tensor cores: pack.cu, then mma_sync.cu or hopper/ ---- */
 
-/* A matrix in pieces is cut into patches of 64 x 64, padded with zeros and stored row by row. Each
- * patch is one bf16 piece, or three that add up to the float32 values. */
-enum { WNI_PATCH = 64, WNI_PIECE_BYTES = WNI_PATCH * WNI_PATCH * 2 };
+/* A packed matrix is padded to whole tiles of this side, and has one or three bf16 for a value. */
+enum { WNI_PACK_TILE = 64 };
 
 typedef struct {
     int64_t rows, columns;
     const float *values;
-    void *pieces;
+    void *packed;
     bool bf16;
     /* Optional: multiply by the derivative of an activation that turned x into y. */
     wn_activation activation;
     const float *x, *y;
-    float *band_sums; /* optional, [patches down, columns]: the sums of each 64 rows */
-} wni_split_pass;
+    float *band_sums; /* optional, [tiles down, columns]: the sums of each 64 rows */
+} wni_pack_args;
 
-/* What a pair of blocks computes at a time. */
-enum { WNI_PAIR_ROWS = 256, WNI_PAIR_COLUMNS = 128, WNI_PAIR_COLUMNS_BF16 = 256 };
+/* The tile of c that a block of mma_sync.cu computes. */
+enum { WNI_MMA_ROWS = 128, WNI_MMA_COLUMNS = 128, WNI_MMA_COLUMNS_BF16 = 256 };
 
-WNI_LAUNCHER(wni_split_cuda);  /* over wni_split_pass */
-WNI_LAUNCHER(wni_hopper_cuda); /* over wni_gemm */
+/* What that kernel needs, and the tiled one on the tensor cores. All cards since Ampere have it. */
+enum { WNI_MMA_SHARED_BYTES = 96 * 1024 };
 
-/* ---- The choice of tile and slices: plan.c ---- */
+WNI_LAUNCHER(wni_pack_cuda);     /* over wni_pack_args */
+WNI_LAUNCHER(wni_mma_gemm_cuda); /* over wni_gemm */
 
-/* Whether splitting the operands for the tensor cores pays. The same for a product's gradients. */
-bool wni_worth_splitting(int64_t m, int64_t n, int64_t k, bool bf16);
-/* Sets `tile`, `slices` and `slice_length`. */
-void wni_plan(wni_gemm *product, int multiprocessors, bool may_slice);
+/* Whether matmuls in this precision run on the tensor cores. Float32 accuracy takes six bf16 MMAs
+ * or three in TF32, so where the tensor cores are slow, FFMA is the faster way to it. */
+static inline bool wni_uses_tensor_cores(const wni_machine *machine, bool bf16)
+{
+    return machine->has.tf32_mma && (bf16 || machine->has.fast_mma) &&
+           machine->shared_bytes >= WNI_MMA_SHARED_BYTES;
+}
+
+/* ---- The choice of kernel, tile and split-K: plan.c ---- */
+
+/* Whether packing the operands pays. The answer is the same for a matmul's gradients. */
+bool wni_worth_packing(const wni_machine *machine, int64_t m, int64_t n, int64_t k, bool bf16);
+/* Sets `tile`, `k_splits` and `k_per_split`. */
+void wni_plan_gemm(wni_gemm *gemm, const wni_machine *machine, bool may_split_k);
 
 #endif

@@ -1,8 +1,9 @@
 /* Every reduction is one launch of one kernel. A block is [groups, lanes, columns] threads, each a
  * power of two: neighbours take neighbouring columns, so loads coalesce, and `lanes` threads share
  * the length of a column. If that gives too few blocks to fill the GPU, several blocks split the
- * length. They mail their partial results to the last of them, which merges them in a fixed order.
- * A letter costs less than a second launch, or than a fence and an atomic counter. */
+ * length. They publish their partial results (mailbox.cuh), and the last of them merges those in a
+ * fixed order. That costs less than a second launch, or than a fence and an atomic counter. */
+#include "ops/reduce/mailbox.cuh"
 #include "ops/reduce/reduce.h"
 #include "ops/reduce/short_rows.cuh"
 
@@ -10,7 +11,7 @@ namespace
 {
 
 constexpr int THREAD_BITS = 8, THREADS = 1 << THREAD_BITS;
-constexpr int LETTERS = 4; /* looked for at once by a thread */
+constexpr int STATUSES = 4; /* polled at once by a thread */
 
 /* What one load brings. */
 enum Load { ONE, FOUR_ALONG, FOUR_ACROSS };
@@ -32,9 +33,9 @@ template <Load How>
 constexpr int LOADS = How == ONE ? 8 : 4; /* in flight for each thread */
 
 /* Merges the partial results of threads whose numbers differ only in bits `low` to `high` - 1. The
- * first thread of each such team gets the result. */
+ * first thread of each such set gets the result. */
 template <wni_fold Fold, int Count>
-__device__ void merge_team(wni_partial (&mine)[Count], int low, int high)
+__device__ void merge_threads(wni_partial (&mine)[Count], int low, int high)
 {
     __shared__ wni_partial shared[Count][THREADS];
     for (int step = 1 << low; step < min(WARP, 1 << high); step *= 2)
@@ -58,28 +59,28 @@ __device__ void merge_team(wni_partial (&mine)[Count], int low, int high)
                     mine[c] = wni_fold_merge(Fold, mine[c], shared[c][threadIdx.x + i * step]);
 }
 
-/* Merges every THREADS-th of `count` letters, and leaves their boxes empty. */
+/* Merges every THREADS-th of `count` statuses, and leaves their slots zeroed. */
 template <wni_fold Fold>
-__device__ wni_partial collect(uint64_t *boxes, int count, wni_state *state)
+__device__ wni_partial collect(uint64_t *slots, int count, wni_state *state)
 {
     wni_partial total = wni_fold_nothing(Fold);
-    for (int first = threadIdx.x; first < count; first += LETTERS * THREADS) {
-        uint64_t letters[LETTERS] = {};
+    for (int first = threadIdx.x; first < count; first += STATUSES * THREADS) {
+        uint64_t statuses[STATUSES] = {};
         bool missing = true;
-        for (int looks = 0; missing && looks < PATIENCE; looks++) {
-            for (int i = 0; i < LETTERS; i++)
-                if (first + i * THREADS < count && !letters[i])
-                    letters[i] = peek(boxes + first + i * THREADS);
+        for (int polls = 0; missing && polls < MAX_POLLS; polls++) {
+            for (int i = 0; i < STATUSES; i++)
+                if (first + i * THREADS < count && !statuses[i])
+                    statuses[i] = poll(slots + first + i * THREADS);
             missing = false;
-            for (int i = 0; i < LETTERS; i++)
-                missing |= first + i * THREADS < count && !letters[i];
+            for (int i = 0; i < STATUSES; i++)
+                missing |= first + i * THREADS < count && !statuses[i];
         }
         if (missing)
             wni_raise(state, WNI_FAULT_STALL, 0, 0, 0);
-        for (int i = 0; i < LETTERS; i++)
+        for (int i = 0; i < STATUSES; i++)
             if (first + i * THREADS < count) {
-                total = wni_fold_merge(Fold, total, open_letter<wni_partial>(letters[i]));
-                boxes[first + i * THREADS] = 0;
+                total = wni_fold_merge(Fold, total, value_of<wni_partial>(statuses[i]));
+                slots[first + i * THREADS] = 0;
             }
     }
     return total;
@@ -91,19 +92,20 @@ template <wni_fold Fold, Load How, int Results>
 __device__ void fold_column(const Layout &a, int64_t column, int lane, wni_partial (&mine)[Results])
 {
     constexpr int WIDTH = How == ONE ? 1 : 4;
-    using Pack = pack<float, WIDTH>;
+    using Vector = vec<float, WIDTH>;
     float settings[Results];
     for (int c = 0; c < Results; c++)
         settings[c] = Fold == WNI_FOLD_SQUARES ? a.centres[column * Results + c] : a.sign;
     int64_t stride = How == FOUR_ALONG ? 1 : a.stride;
     int64_t outer = stride == 1 ? column : column / stride;
-    const Pack *x = reinterpret_cast<const Pack *>(a.x) + column + outer * (a.steps - 1) * stride;
+    const Vector *x =
+        reinterpret_cast<const Vector *>(a.x) + column + outer * (a.steps - 1) * stride;
 
     int lanes = 1 << a.lane_bits, batch = lanes * LOADS<How>;
     for (int64_t step = blockIdx.y * batch + lane; step < a.steps; step += gridDim.y * batch) {
         int left = static_cast<int>(wni_min(a.steps - step, batch));
-        const Pack *from = x + step * stride;
-        Pack loaded[LOADS<How>];
+        const Vector *from = x + step * stride;
+        Vector loaded[LOADS<How>];
 #pragma unroll
         for (int i = 0; i < LOADS<How>; i++) /* unconditional, so that all start at once */
             loaded[i] = from[(i * lanes < left ? i * lanes : 0) * stride];
@@ -135,7 +137,7 @@ __global__ void __launch_bounds__(THREADS, 4) reduce(const __grid_constant__ Lay
     pdl_wait_and_trigger();
     if (column < a.columns)
         fold_column<Fold, How>(a, column, lane, mine);
-    merge_team<Fold>(mine, low, high);
+    merge_threads<Fold>(mine, low, high);
     if (gridDim.y == 1) {
         for (int c = 0; c < RESULTS; c++)
             if (lane == 0 && column < a.columns)
@@ -144,15 +146,15 @@ __global__ void __launch_bounds__(THREADS, 4) reduce(const __grid_constant__ Lay
     }
 
     int results = RESULTS << low; /* of this block, which is a single group */
-    uint64_t *boxes = a.mailbox + blockIdx.x * gridDim.y * results;
+    uint64_t *slots = a.mailbox + blockIdx.x * gridDim.y * results;
     for (int c = 0; c < RESULTS; c++)
         if (lane == 0)
-            post(boxes + blockIdx.y * results + place * RESULTS + c, mine[c]);
+            publish(slots + blockIdx.y * results + place * RESULTS + c, mine[c]);
     if (blockIdx.y + 1 < gridDim.y)
         return;
     __syncthreads(); /* the first merge is done with shared memory */
-    wni_partial total[1] = {collect<Fold>(boxes, gridDim.y * results, a.state)};
-    merge_team<Fold>(total, low + RESULT_BITS, THREAD_BITS);
+    wni_partial total[1] = {collect<Fold>(slots, gridDim.y * results, a.state)};
+    merge_threads<Fold>(total, low + RESULT_BITS, THREAD_BITS);
     int64_t at = first_column * RESULTS + threadIdx.x;
     if (threadIdx.x < results && at < a.columns * RESULTS)
         wni_fold_store(Fold, &a, at, total[0]);
@@ -168,12 +170,12 @@ void launch(const wni_reduce_args &a, const wni_machine *machine)
     layout.steps = How == FOUR_ALONG ? a.length / 4 : a.length;
     layout.mailbox = static_cast<uint64_t *>(machine->mailbox);
     layout.state = machine->state;
-    layout.column_bits = bits_for(layout.stride, How == ONE ? 5 : 3);
+    layout.column_bits = wni_bits_for(layout.stride, How == ONE ? 5 : 3);
     int64_t batches = wni_ceil_div(layout.steps, LOADS<How>);
     /* Where threads abound, each takes several batches, to spread the cost of merging. */
     bool abound = How == ONE && batches * layout.columns > 8192 * machine->multiprocessors;
     layout.lane_bits =
-        bits_for(wni_ceil_div(batches, abound ? 4 : 1), THREAD_BITS - layout.column_bits);
+        wni_bits_for(wni_ceil_div(batches, abound ? 4 : 1), THREAD_BITS - layout.column_bits);
 
     int64_t tiles = wni_ceil_div(layout.columns, THREADS >> layout.lane_bits);
     int64_t rounds = wni_ceil_div(batches, 1 << layout.lane_bits);

@@ -57,10 +57,10 @@ WNI_FORMULA wni_partial wni_fold_lift(wni_fold fold, float x, int64_t index, flo
     return one;
 }
 
-/* A softmax's total, as it counts when `top` is the largest logit. */
-WNI_FORMULA float wni_weight_under(wni_partial p, float top)
+/* A softmax's total, as it counts when `largest` is the largest logit. */
+WNI_FORMULA float wni_weight_under(wni_partial p, float largest)
 {
-    return p.weight * (p.value == -INFINITY ? 0 : expf(p.value - top));
+    return p.weight * (p.value == -INFINITY ? 0 : expf(p.value - largest));
 }
 
 WNI_FORMULA wni_partial wni_fold_merge(wni_fold fold, wni_partial a, wni_partial b)
@@ -91,10 +91,19 @@ WNI_FORMULA void wni_fold_store(wni_fold fold, const wni_reduce_args *a, int64_t
         a->indices[at] = p.index;
 }
 
+/* The exponent of the first power of two that reaches `count`, or `most` if that is less. */
+static inline int wni_bits_for(int64_t count, int most)
+{
+    int bits = 0;
+    while (bits < most && (INT64_C(1) << bits) < count)
+        bits++;
+    return bits;
+}
+
 WNI_LAUNCHER(wni_reduce_cuda);
 
-/* The longest lines whose softmax the GPU makes in one pass: a row, a column, and a column on
- * Hopper. Others need `partials`. */
+/* The longest lines whose softmax the GPU makes in one pass: a row, a column, and a column with
+ * has.clusters. Others need `partials`. */
 enum { WNI_SOFTMAX_ROW = 1 << 21, WNI_SOFTMAX_COLUMN = 1024, WNI_SOFTMAX_CLUSTER = 8192 };
 
 typedef struct {

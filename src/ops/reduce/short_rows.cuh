@@ -3,7 +3,7 @@
 #ifndef WNI_SHORT_ROWS_CUH
 #define WNI_SHORT_ROWS_CUH
 
-#include "ops/reduce/team.cuh"
+#include "runtime/vector.cuh"
 
 constexpr int SHORT_ROW = 32, SHORT_THREADS = 256, SHORT_LOADS = 4;
 
@@ -17,26 +17,26 @@ __host__ __device__ inline int short_rows_a_block(int length)
 template <class PerRow>
 __device__ void for_short_rows(const float *x, float *y, int64_t rows, int length, PerRow per_row)
 {
-    __shared__ float4 quads[SHORT_THREADS * SHORT_LOADS];
-    float *staged = reinterpret_cast<float *>(quads);
+    __shared__ float4 vectors[SHORT_THREADS * SHORT_LOADS];
+    float *staged = reinterpret_cast<float *>(vectors);
     int most = short_rows_a_block(length);
     int64_t first = static_cast<int64_t>(blockIdx.x) * most;
     int own = static_cast<int>(wni_min(rows - first, most)), count = own * length;
-    int packed = is_aligned(x) ? count / 4 : 0;
+    int whole = is_aligned(x) ? count / 4 : 0;
     x += first * length;
     pdl_wait_and_trigger();
 
     float4 loaded[SHORT_LOADS];
 #pragma unroll
     for (int turn = 0, i = threadIdx.x; turn < SHORT_LOADS; turn++, i += SHORT_THREADS)
-        loaded[turn] = i < packed ? reinterpret_cast<const float4 *>(x)[i] : float4{};
+        loaded[turn] = i < whole ? reinterpret_cast<const float4 *>(x)[i] : float4{};
 #pragma unroll
     for (int turn = 0; turn < SHORT_LOADS; turn++)
-        quads[turn * SHORT_THREADS + threadIdx.x] = loaded[turn];
-    if (4 * packed < count) {
+        vectors[turn * SHORT_THREADS + threadIdx.x] = loaded[turn];
+    if (4 * whole < count) {
         __syncthreads();
 #pragma unroll 4
-        for (int i = 4 * packed + threadIdx.x; i < count; i += SHORT_THREADS)
+        for (int i = 4 * whole + threadIdx.x; i < count; i += SHORT_THREADS)
             staged[i] = x[i];
     }
     __syncthreads();
@@ -47,7 +47,7 @@ __device__ void for_short_rows(const float *x, float *y, int64_t rows, int lengt
     __syncthreads();
     y += first * length;
     for (int i = threadIdx.x; i < count / 4; i += SHORT_THREADS)
-        reinterpret_cast<float4 *>(y)[i] = quads[i];
+        reinterpret_cast<float4 *>(y)[i] = vectors[i];
     if (threadIdx.x < count % 4)
         y[count - 1 - threadIdx.x] = staged[count - 1 - threadIdx.x];
 }

@@ -2,6 +2,7 @@
  * registers is held there; a longer one is cut into tiles, whose blocks exchange their largest
  * logits and totals. Rows of millions, and columns too long for softmax_columns.cu, take two
  * passes: a reduction, then `normalise`. */
+#include "ops/reduce/mailbox.cuh"
 #include "ops/reduce/reduce.h"
 #include "ops/reduce/short_rows.cuh"
 
@@ -9,11 +10,11 @@ namespace
 {
 
 constexpr int THREADS = 256, MOST_BITS = 10;
-constexpr int HELD_PACKS = 32768, HELD_SINGLES = 12288; /* the longest rows for one block */
+constexpr int HELD_ALIGNED = 32768, HELD_UNALIGNED = 12288; /* the longest rows for one block */
 
-/* Combines a value over a team of `lanes` neighbouring threads. All of them get the result. */
+/* Combines a value over a group of `lanes` neighbouring threads. All of them get the result. */
 template <class Combine>
-__device__ float across_team(float value, int lanes, float *shared, Combine combine)
+__device__ float all_reduce(float value, int lanes, float *shared, Combine combine)
 {
     for (int step = 1; step < min(WARP, lanes); step *= 2)
         value = combine(value, __shfl_xor_sync(ALL_LANES, value, step));
@@ -29,16 +30,16 @@ __device__ float across_team(float value, int lanes, float *shared, Combine comb
     return value;
 }
 
-__device__ float team_top(float value, int lanes)
+__device__ float group_max(float value, int lanes)
 {
-    __shared__ float tops[WARP];
-    return across_team(value, lanes, tops, [](float p, float q) { return fmaxf(p, q); });
+    __shared__ float maxima[WARP];
+    return all_reduce(value, lanes, maxima, [](float p, float q) { return fmaxf(p, q); });
 }
 
-__device__ float team_total(float value, int lanes)
+__device__ float group_sum(float value, int lanes)
 {
     __shared__ float totals[WARP];
-    return across_team(value, lanes, totals, [](float p, float q) { return p + q; });
+    return all_reduce(value, lanes, totals, [](float p, float q) { return p + q; });
 }
 
 /* What a thread keeps for a logit less the largest, and how the total turns that into a result. */
@@ -63,53 +64,53 @@ struct finish {
     }
 };
 
-/* A thread's share of a row: every `lanes`-th pack from its first, of which `left` remain. */
+/* A thread's share of a row: every `lanes`-th vector from its first, of which `left` remain. */
 template <int Width, int Loads>
 struct Share {
-    using Pack = pack<float, Width>;
-    Pack held[Loads];
+    using Vector = vec<float, Width>;
+    Vector held[Loads];
     int lanes, left;
 
-    __device__ void read(const float *x, bool passing)
+    __device__ void read(const float *x, bool streaming)
     {
 #pragma unroll
         for (int i = 0; i < Loads; i++) {
             for (float &value : held[i].at)
                 value = -INFINITY;
             if (i * lanes < left)
-                held[i] = load(reinterpret_cast<const Pack *>(x) + i * lanes, passing);
+                held[i] = load_vector(reinterpret_cast<const Vector *>(x) + i * lanes, streaming);
         }
     }
 
-    __device__ float top() const
+    __device__ float row_max() const
     {
-        float top = -INFINITY;
+        float largest = -INFINITY;
 #pragma unroll
         for (int i = 0; i < Loads; i++)
             for (float value : held[i].at)
-                top = fmaxf(top, value);
-        return team_top(top, lanes);
+                largest = fmaxf(largest, value);
+        return group_max(largest, lanes);
     }
 
     /* Returns this thread's total. */
-    __device__ float weigh(float top, bool log)
+    __device__ float weigh(float largest, bool log)
     {
         float total = 0;
 #pragma unroll
         for (int i = 0; i < Loads; i++)
             for (float &value : held[i].at)
-                value = keep(value - top, log, &total);
+                value = keep(value - largest, log, &total);
         return total;
     }
 
-    __device__ void write(float *y, finish result, bool passing)
+    __device__ void write(float *y, finish result, bool streaming)
     {
 #pragma unroll
         for (int i = 0; i < Loads; i++) {
             for (float &value : held[i].at)
                 value = result(value);
             if (i * lanes < left)
-                store(reinterpret_cast<Pack *>(y) + i * lanes, held[i], passing);
+                store_vector(reinterpret_cast<Vector *>(y) + i * lanes, held[i], streaming);
         }
     }
 };
@@ -118,7 +119,7 @@ struct Rows : wni_softmax_args {
     int lane_bits;
 };
 
-/* A team of 2^lane_bits threads takes a row. */
+/* A group of 2^lane_bits threads takes a row. */
 template <int Width, int Loads>
 __global__ void __launch_bounds__(1 << MOST_BITS) softmax_rows(const Rows a)
 {
@@ -129,14 +130,14 @@ __global__ void __launch_bounds__(1 << MOST_BITS) softmax_rows(const Rows a)
     mine.left = row < a.outer ? static_cast<int>(a.length) / Width - lane : 0;
     pdl_wait_and_trigger();
     mine.read(a.x + at, false);
-    float total = team_total(mine.weigh(mine.top(), a.log), lanes);
+    float total = group_sum(mine.weigh(mine.row_max(), a.log), lanes);
     mine.write(a.y + at, finish(total, a.log), false);
 }
 
 template <int Width, int Loads>
 void launch_rows(const wni_softmax_args &a, const wni_machine *machine)
 {
-    int lane_bits = bits_for(wni_ceil_div(a.length, Width * Loads), MOST_BITS);
+    int lane_bits = wni_bits_for(wni_ceil_div(a.length, Width * Loads), MOST_BITS);
     int threads = max(THREADS, 1 << lane_bits);
     launch_dependent(softmax_rows<Width, Loads>, blocks_for(a.outer, threads >> lane_bits), threads,
                      0, Rows{a, lane_bits}, machine);
@@ -145,45 +146,45 @@ void launch_rows(const wni_softmax_args &a, const wni_machine *machine)
 constexpr int TILE = WNI_SOFTMAX_ROW / THREADS;
 
 struct Tiles : wni_softmax_args {
-    unsigned tiles, lead; /* in a row; and as in role_of, at least as many */
+    unsigned tiles, distance; /* in a row; and of the prefetching, at least as many */
     void *mailbox;
     wni_state *state;
 };
 
-/* A scout posts a tile's largest logit and total. The tile's own block then reads the letters of
+/* A tile's prefetch block publishes its largest logit and total. Its main block then reads those of
  * the whole row, one a thread. */
 template <int Width>
 __global__ void __launch_bounds__(THREADS, 4) softmax_tiles(const Tiles a)
 {
-    auto [scout, tile] = role_of(a.lead);
+    auto [prefetches, tile] = role_of(a.distance);
     unsigned all = static_cast<unsigned>(a.outer) * a.tiles, row = tile / a.tiles;
     if (tile >= all)
         return;
     int start = (tile - row * a.tiles) * TILE + threadIdx.x * Width;
     int64_t at = row * a.length + start;
-    uint64_t *boxes = static_cast<uint64_t *>(a.mailbox) + COUNTER_BYTES / sizeof(uint64_t);
+    uint64_t *slots = static_cast<uint64_t *>(a.mailbox) + COUNTER_BYTES / sizeof(uint64_t);
     Share<Width, TILE / THREADS / Width> mine;
     mine.lanes = THREADS;
     mine.left = (static_cast<int>(a.length) - start) / Width;
     pdl_wait_and_trigger();
-    if (scout) {
+    if (prefetches) {
         mine.read(a.x + at, false);
-        float top = mine.top(); /* a tile that is all masked has a total of 0 */
-        float total = team_total(mine.weigh(top == -INFINITY ? 0 : top, false), THREADS);
+        float largest = mine.row_max(); /* a tile that is all masked has a total of 0 */
+        float total = group_sum(mine.weigh(largest == -INFINITY ? 0 : largest, false), THREADS);
         if (threadIdx.x == 0)
-            post(boxes + tile, float2{top, total});
+            publish(slots + tile, float2{largest, total});
         return;
     }
     mine.read(a.x + at, true);
     float2 part = {-INFINITY, 0};
     if (threadIdx.x < a.tiles)
-        part = receive<float2>(boxes + row * a.tiles + threadIdx.x, a.state);
-    float top = team_top(part.x, THREADS);
-    float total = team_total(part.y * expf(part.x - top), THREADS);
-    mine.weigh(top, a.log);
+        part = wait_for<float2>(slots + row * a.tiles + threadIdx.x, a.state);
+    float largest = group_max(part.x, THREADS);
+    float total = group_sum(part.y * expf(part.x - largest), THREADS);
+    mine.weigh(largest, a.log);
     mine.write(a.y + at, finish(total, a.log), true);
     if (threadIdx.x < WARP)
-        sign_off(a.mailbox, all, all * sizeof(uint64_t));
+        clear_if_last(a.mailbox, all, all * sizeof(uint64_t));
 }
 
 /* Each launch takes as many rows as the mailbox has room for. */
@@ -198,8 +199,9 @@ void launch_tiles(const wni_softmax_args &a, const wni_machine *machine)
         t.x += row * a.length;
         t.y += row * a.length;
         unsigned all = static_cast<unsigned>(t.outer) * tiles;
-        t.lead = min(all, max(tiles, blocks_for(lead_bytes(), TILE * sizeof(float))));
-        launch_dependent(softmax_tiles<Width>, 2 * (all + t.lead), THREADS, 0, t, machine);
+        t.distance =
+            min(all, max(tiles, blocks_for(prefetch_distance_bytes(), TILE * sizeof(float))));
+        launch_dependent(softmax_tiles<Width>, 2 * (all + t.distance), THREADS, 0, t, machine);
     }
 }
 
@@ -207,11 +209,11 @@ __global__ void softmax_short_rows(const wni_softmax_args a)
 {
     int length = static_cast<int>(a.length);
     for_short_rows(a.x, a.y, a.outer, length, [&](float *row, int64_t) {
-        float top = -INFINITY, total = 0;
+        float largest = -INFINITY, total = 0;
         for (int i = 0; i < length; i++)
-            top = fmaxf(top, row[i]);
+            largest = fmaxf(largest, row[i]);
         for (int i = 0; i < length; i++)
-            row[i] = keep(row[i] - top, a.log, &total);
+            row[i] = keep(row[i] - largest, a.log, &total);
         finish result(total, a.log);
         for (int i = 0; i < length; i++)
             row[i] = result(row[i]);
@@ -222,10 +224,10 @@ __global__ void softmax_short_rows(const wni_softmax_args a)
 __global__ void normalise(const wni_softmax_args a)
 {
     int64_t first = grid_thread() * 4, count = a.outer * a.length * a.inner;
-    pack<float, 4> held;
+    vec<float, 4> held;
     bool whole = first + 4 <= count && is_aligned(a.x);
     if (whole)
-        held = *reinterpret_cast<const pack<float, 4> *>(a.x + first);
+        held = *reinterpret_cast<const vec<float, 4> *>(a.x + first);
     int64_t row = first / a.inner, column = first - row * a.inner;
     int64_t outer = row / a.length, step = row - outer * a.length;
 #pragma unroll
@@ -244,7 +246,7 @@ __global__ void normalise(const wni_softmax_args a)
         }
     }
     if (whole)
-        *reinterpret_cast<pack<float, 4> *>(a.y + first) = held;
+        *reinterpret_cast<vec<float, 4> *>(a.y + first) = held;
 }
 
 } // namespace
@@ -252,7 +254,7 @@ __global__ void normalise(const wni_softmax_args a)
 WNI_LAUNCHER(wni_softmax_cuda)
 {
     const wni_softmax_args &a = *static_cast<const wni_softmax_args *>(arguments);
-    bool packs = is_aligned(a.x) && a.length % 4 == 0;
+    bool aligned = is_aligned(a.x) && a.length % 4 == 0;
     if (a.partials) {
         wni_reduce_args lines = {WNI_FOLD_SOFTMAX, a.outer, a.length,  a.inner, a.x, nullptr, 1, 1,
                                  nullptr,          nullptr, a.partials};
@@ -261,11 +263,11 @@ WNI_LAUNCHER(wni_softmax_cuda)
         normalise<<<blocks, THREADS, 0, stream_of(machine)>>>(a);
     } else if (a.inner > 1) {
         wni_softmax_columns_cuda(&a, machine);
-    } else if (a.length > (packs ? HELD_PACKS : HELD_SINGLES)) {
-        (packs ? launch_tiles<4> : launch_tiles<1>)(a, machine);
-    } else if (a.length <= SHORT_ROW && !packs) {
+    } else if (a.length > (aligned ? HELD_ALIGNED : HELD_UNALIGNED)) {
+        (aligned ? launch_tiles<4> : launch_tiles<1>)(a, machine);
+    } else if (a.length <= SHORT_ROW && !aligned) {
         launch_short_rows(softmax_short_rows, a, machine);
-    } else if (packs) {
+    } else if (aligned) {
         (a.length <= 64     ? launch_rows<4, 2>
          : a.length <= 4096 ? launch_rows<4, 4>
                             : launch_rows<4, 8>)(a, machine);

@@ -1,10 +1,10 @@
 /* Softmax down columns that registers can hold. A warp holds a patch of 32 steps of 32 neighbouring
  * columns, or fewer steps of more. A stack of up to 32 warps holds patches below each other, and
- * on Hopper so do the blocks of a cluster, which can read each other's shared memory. */
+ * with has.clusters so do the blocks of a cluster, which can read each other's shared memory. */
 #include <cooperative_groups.h>
 
 #include "ops/reduce/reduce.h"
-#include "ops/reduce/team.cuh"
+#include "runtime/vector.cuh"
 
 namespace
 {
@@ -16,7 +16,7 @@ struct Patches : wni_softmax_args {
     int blocks;                  /* below each other */
 };
 
-/* Merges the partial results of a team of neighbouring lanes. All of them get the result. */
+/* Merges the partial results of a group of neighbouring lanes. All of them get the result. */
 __device__ wni_partial merge_lanes(wni_partial mine, int lanes)
 {
     wni_partial all = mine;
@@ -41,8 +41,10 @@ __device__ wni_partial merge_blocks(wni_partial mine, int blocks)
     cluster.sync();
     mine = lane < blocks ? of_blocks[warp][lane] : wni_fold_nothing(WNI_FOLD_SOFTMAX);
     mine = merge_lanes(mine, WARP);
-#endif
+#else
     (void)blocks;
+    __trap();
+#endif
     return mine;
 }
 
@@ -70,11 +72,11 @@ __device__ void merge_warps(wni_partial (&mine)[Width], const Patches &a)
 template <int Width>
 struct Share {
     static constexpr int LOADS = HELD / Width;
-    using Pack = pack<float, Width>;
-    Pack held[LOADS];
-    float tops[Width]; /* of the patch */
-    int down, left;    /* the latter: steps from its first to the columns' end */
-    int64_t at, apart; /* of its first load, and from one to the next */
+    using Vector = vec<float, Width>;
+    Vector held[LOADS];
+    float maxima[Width]; /* of the patch */
+    int down, left;      /* the latter: steps from its first to the columns' end */
+    int64_t at, apart;   /* of its first load, and from one to the next */
 
     __device__ explicit Share(const Patches &a) : down(WARP >> a.across_bits), apart(down * a.inner)
     {
@@ -96,7 +98,7 @@ struct Share {
             for (float &value : held[i].at)
                 value = -INFINITY;
             if (i * down < left)
-                held[i] = *reinterpret_cast<const Pack *>(x);
+                held[i] = *reinterpret_cast<const Vector *>(x);
         }
     }
 
@@ -104,18 +106,18 @@ struct Share {
     __device__ void weigh(const Patches &a, wni_partial (&results)[Width])
     {
         for (int c = 0; c < Width; c++) {
-            tops[c] = -INFINITY;
+            maxima[c] = -INFINITY;
 #pragma unroll
             for (int i = 0; i < LOADS; i++)
-                tops[c] = fmaxf(tops[c], held[i].at[c]);
+                maxima[c] = fmaxf(maxima[c], held[i].at[c]);
             for (int step = 1 << a.across_bits; step < WARP; step *= 2)
-                tops[c] = fmaxf(tops[c], __shfl_xor_sync(ALL_LANES, tops[c], step));
-            results[c] = {tops[c], {0}};
+                maxima[c] = fmaxf(maxima[c], __shfl_xor_sync(ALL_LANES, maxima[c], step));
+            results[c] = {maxima[c], {0}};
         }
 #pragma unroll
         for (int i = 0; i < LOADS && (i * Width % 8 || i < a.length); i++) /* eight at a time */
             for (int c = 0; c < Width; c++) { /* a patch that is all masked has a total of 0 */
-                float weight = expf(held[i].at[c] - (tops[c] == -INFINITY ? 0 : tops[c]));
+                float weight = expf(held[i].at[c] - (maxima[c] == -INFINITY ? 0 : maxima[c]));
                 results[c].weight += weight;
                 held[i].at[c] = a.log ? held[i].at[c] : weight;
             }
@@ -129,7 +131,7 @@ struct Share {
         float scales[Width];
         for (int c = 0; c < Width; c++)
             scales[c] = log ? logf(columns[c].weight)
-                            : expf(tops[c] - columns[c].value) / columns[c].weight;
+                            : expf(maxima[c] - columns[c].value) / columns[c].weight;
         y += at;
 #pragma unroll
         for (int i = 0; i < LOADS && i * down < left; i++, y += apart) {
@@ -137,7 +139,7 @@ struct Share {
                 float &value = held[i].at[c];
                 value = log ? value - columns[c].value - scales[c] : value * scales[c];
             }
-            store(reinterpret_cast<Pack *>(y), held[i], true);
+            store_vector(reinterpret_cast<Vector *>(y), held[i], true);
         }
     }
 };
@@ -163,9 +165,9 @@ __global__ void __launch_bounds__(MOST_WARPS *WARP)
 template <int Width>
 void launch(const wni_softmax_args &a, const wni_machine *machine)
 {
-    int down_bits = bits_for(wni_ceil_div(a.length, HELD / Width), Width == 4 ? 2 : 0);
+    int down_bits = wni_bits_for(wni_ceil_div(a.length, HELD / Width), Width == 4 ? 2 : 0);
     int64_t patches = wni_ceil_div(a.length, HELD);
-    Patches p = {a, 5 - down_bits, bits_for(patches, 5),
+    Patches p = {a, 5 - down_bits, wni_bits_for(patches, 5),
                  static_cast<int>(wni_ceil_div(patches, MOST_WARPS))};
     int warps = max(FEWEST_WARPS, 1 << p.stack_bits);
     int columns = (warps >> p.stack_bits) * Width << p.across_bits; /* of a block */

@@ -64,10 +64,11 @@ static wn_tensor *scan(const wn_tensor *x, wni_span span, wn_cumsum_options opti
     if (!y || !y->count)
         return y;
     wn_context *ctx = x->object.ctx;
-    size_t mail = (size_t)(x->count / WNI_SCAN_PER_LETTER + 64) * sizeof(uint32_t);
+    size_t status_bytes = (size_t)(x->count / WNI_SCAN_PER_STATUS + 64) * sizeof(uint32_t);
     wni_buffer *mailbox = NULL;
-    if (wni_on_gpu(ctx) && mail > WNI_MAILBOX_BYTES && (mailbox = wni_buffer_new(ctx, mail)))
-        wni_set_bytes(ctx, wni_buffer_write(mailbox), 0, mail);
+    if (wni_on_gpu(ctx) && status_bytes > WNI_MAILBOX_BYTES &&
+        (mailbox = wni_buffer_new(ctx, status_bytes)))
+        wni_set_bytes(ctx, wni_buffer_write(mailbox), 0, status_bytes);
     wni_launch(ctx, &scan_kernel,
                &(wni_scan_args){span.outer, span.length, span.inner, wni_read(x), wni_write(y),
                                 x->dtype == WN_INT32, options.exclusive, options.reverse,

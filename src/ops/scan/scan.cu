@@ -1,11 +1,16 @@
 /* A scan that reads and writes each element once, and gives the same bits every run.
  *
  * A block scans one tile of a row in registers, and then needs the sum of all tiles before it. The
- * usual look-back adds up whatever happens to be ready, so its rounding depends on timing. Here
- * the tiles are the leaves of a fixed tree with 128 children a node. Write a tile's number in base
- * 128: each digit says how many nodes of that level lie before it under the same parent. The last
- * tile of a node posts the node's sum, which depends on nothing outside the node, so no chain of
- * waits runs along the row. One more warp in each block, the courier, sees to this mail. */
+ * usual decoupled look-back adds up whatever happens to be ready, so its rounding depends on
+ * timing. Here the tiles are the leaves of a fixed tree with 128 children a node. Write a tile's
+ * number in base 128: each digit says how many nodes of that level lie before it under the same
+ * parent. So tile 300 = 2 * 128 + 44 adds the sums of two nodes of level 1, which cover tiles 0 to
+ * 255, and of 44 nodes of level 0, which are tiles 256 to 299.
+ *
+ * The last tile of a node publishes the node's sum as a status (mailbox.cuh). That sum depends on
+ * nothing outside the node, so no chain of waits runs along the row. One more warp in each block,
+ * the look-back warp, publishes and collects statuses while the others scan. */
+#include "ops/reduce/mailbox.cuh"
 #include "ops/reduce/short_rows.cuh"
 #include "ops/scan/scan.h"
 
@@ -13,18 +18,19 @@ namespace
 {
 
 constexpr int LEVELS = 4, DIGIT_BITS = 7, CHILDREN = 1 << DIGIT_BITS;
-constexpr int MOST_WARPS = 8; /* besides the courier */
+constexpr int MOST_WARPS = 8; /* besides the look-back warp */
 
+/* Blocks on a multiprocessor. With prefetch blocks, three with more registers each are faster. */
 #if __CUDA_ARCH__ == 750
-constexpr int RESIDENT = 3; /* Turing has room for 1,024 threads */
+constexpr int OCCUPANCY = 3; /* Turing has room for 1,024 threads */
 #else
-constexpr int RESIDENT = 4; /* blocks on a multiprocessor; scouts gain more from registers */
+constexpr int OCCUPANCY = 4;
 #endif
 
 struct Tiling : wni_scan_args {
     unsigned tiles;         /* in a row */
-    int firsts[LEVELS + 1]; /* where each level starts in a row's boxes, and where they end */
-    unsigned lead;          /* of the scouts, in tiles */
+    int firsts[LEVELS + 1]; /* where each level starts among a row's slots; last, their count */
+    unsigned distance;      /* of the prefetching, in tiles; see role_of */
     wni_state *state;
 };
 
@@ -36,20 +42,21 @@ __device__ T warp_sum(T value)
     return value;
 }
 
-/* What a courier knows of the nodes before its tile. */
+/* The look-back warp, which is the block's first. On each level, lane l keeps the statuses of
+ * children l, l + 32, l + 64 and l + 96 of the node above its tile. */
 template <class T>
-struct Courier {
+struct LookBack {
     const Tiling &a;
     unsigned tile;
-    uint32_t *mail;
-    uint32_t letters[LEVELS][CHILDREN / WARP];
+    uint32_t *row_slots;
+    uint32_t statuses[LEVELS][CHILDREN / WARP];
 
-    __device__ Courier(const Tiling &tiling, unsigned row, unsigned own)
-        : a(tiling), tile(own), mail(a.mailbox + COUNTER_BYTES / 4 + row * a.firsts[LEVELS])
+    __device__ LookBack(const Tiling &tiling, unsigned row, unsigned own)
+        : a(tiling), tile(own), row_slots(a.mailbox + COUNTER_BYTES / 4 + row * a.firsts[LEVELS])
     {
         for (int level = 0; level < LEVELS; level++)
-            for (int i = 0; i < CHILDREN / WARP; i++) /* a node that is not wanted reads as zero */
-                letters[level][i] = i * WARP + threadIdx.x < digit(level) ? 0 : ~0u;
+            for (int i = 0; i < CHILDREN / WARP; i++) /* 0: still to come; ~0: a sum of zero */
+                statuses[level][i] = i * WARP + threadIdx.x < digit(level) ? 0 : ~0u;
     }
 
     __device__ unsigned digit(int level) const
@@ -57,36 +64,39 @@ struct Courier {
         return (tile >> DIGIT_BITS * level) % CHILDREN;
     }
 
-    __device__ uint32_t *boxes(int level) const
+    /* The slot of the first node under the same parent as the tile's own node on this level. */
+    __device__ uint32_t *slots(int level) const
     {
-        return mail + a.firsts[level] + (tile >> DIGIT_BITS * level) - digit(level);
+        return row_slots + a.firsts[level] + (tile >> DIGIT_BITS * level) - digit(level);
     }
 
-    /* Waits for the letters of levels `low` to `high`, all at once, and returns their sum. */
+    /* Waits for the nodes before the tile on levels `low` to `high`, all at once, and returns their
+     * sum. Those that an earlier call has seen are not read again. */
     __device__ T collect(int low, int high)
     {
         bool missing = true;
-        for (int looks = 0; missing && looks < PATIENCE; looks++) {
+        for (int polls = 0; missing && polls < MAX_POLLS; polls++) {
             for (int level = low; level <= high; level++)
                 for (int i = 0; i < CHILDREN / WARP; i++)
-                    if (!letters[level][i])
-                        letters[level][i] = peek(boxes(level) + i * WARP + threadIdx.x);
+                    if (!statuses[level][i])
+                        statuses[level][i] = poll(slots(level) + i * WARP + threadIdx.x);
             missing = false;
             for (int level = low; level <= high; level++)
-                for (uint32_t letter : letters[level])
-                    missing |= !letter;
+                for (uint32_t status : statuses[level])
+                    missing |= !status;
         }
         if (missing)
             wni_raise(a.state, WNI_FAULT_STALL, 0, 0, 0);
         T sum = 0;
         for (int level = low; level <= high; level++)
-            for (uint32_t letter : letters[level])
-                sum += open_letter<T>(letter);
+            for (uint32_t status : statuses[level])
+                sum += value_of<T>(status);
         return warp_sum(sum);
     }
 
-    /* Given the tile's sum, posts that of the largest node that ends with the tile. */
-    __device__ void announce(T sum)
+    /* Given the tile's sum, publishes that of the largest node that ends with the tile. The smaller
+     * ones are last children, which lie before no sibling, so nobody reads them. */
+    __device__ void publish_node(T sum)
     {
         if (tile + 1 == a.tiles)
             return; /* nobody would read it */
@@ -94,7 +104,7 @@ struct Courier {
         for (int level = 0; level < LEVELS; level++) {
             if (digit(level) < CHILDREN - 1) {
                 if (threadIdx.x == 0)
-                    post(boxes(level) + digit(level), sum);
+                    publish(slots(level) + digit(level), sum);
                 return;
             }
             sum += collect(level, level);
@@ -102,17 +112,19 @@ struct Courier {
     }
 };
 
-/* Turns a warp's quads into their running sums. Quad q of a lane follows
- * quad q of the lane before it, so that each load and store of the warp is contiguous. */
-template <class T, int QUADS>
-__device__ void scan_warp(pack<T, 4> (&quads)[QUADS], bool exclusive)
+/* Turns a warp's elements into their running sums. A lane holds vectors of four. Vector v of a lane
+ * follows vector v of the lane before it, so that each load and store of the warp is contiguous.
+ * For each v: scan within the vector, scan the vectors' sums across the lanes, and add those and
+ * the total of the earlier v. */
+template <class T, int VECTORS>
+__device__ void scan_warp(vec<T, 4> (&vectors)[VECTORS], bool exclusive)
 {
     int lane = threadIdx.x % WARP;
     T total = 0;
 #pragma unroll
-    for (auto &quad : quads) {
+    for (auto &vector : vectors) {
         T sum = 0;
-        for (T &value : quad.at) {
+        for (T &value : vector.at) {
             T after = sum + value;
             value = exclusive ? sum : after;
             sum = after;
@@ -123,43 +135,45 @@ __device__ void scan_warp(pack<T, 4> (&quads)[QUADS], bool exclusive)
         }
         T before = __shfl_up_sync(ALL_LANES, sum, 1);
         before = lane ? total + before : total;
-        for (T &value : quad.at)
+        for (T &value : vector.at)
             value += before;
         total += __shfl_sync(ALL_LANES, sum, WARP - 1);
     }
 }
 
 template <bool Reverse, class T>
-__device__ pack<T, 4> in_order(pack<T, 4> quad)
+__device__ vec<T, 4> in_order(vec<T, 4> vector)
 {
-    return Reverse ? pack<T, 4>{{quad.at[3], quad.at[2], quad.at[1], quad.at[0]}} : quad;
+    return Reverse ? vec<T, 4>{{vector.at[3], vector.at[2], vector.at[1], vector.at[0]}} : vector;
 }
 
-/* One warp's part of a tile. `left` counts the elements from this lane's first on. */
-template <class T, bool Reverse, int QUADS>
+/* One warp's part of a tile. `left` counts the row's elements from this lane's first on. In Reverse
+ * the addresses fall, so the 16 bytes of a vector start three elements below its first. */
+template <class T, bool Reverse, int VECTORS>
 struct Part {
-    using Quad = pack<T, 4>;
-    static constexpr int FORTH = Reverse ? -1 : 1, SIZE = QUADS * 4 * WARP;
-    Quad quads[QUADS];
+    using Vector = vec<T, 4>;
+    static constexpr int DIRECTION = Reverse ? -1 : 1, SIZE = VECTORS * 4 * WARP;
+    Vector vectors[VECTORS];
     int left;
 
+    /* Whether this lane's last vector lies within the row, and all are aligned. */
     __device__ bool is_whole(const T *at) const
     {
         return left > SIZE - 4 * WARP + 3 && is_aligned(at - 3 * Reverse);
     }
 
-    __device__ void read(const T *x, bool passing)
+    __device__ void read(const T *x, bool streaming)
     {
-        const Quad *from = reinterpret_cast<const Quad *>(x - 3 * Reverse);
+        const Vector *from = reinterpret_cast<const Vector *>(x - 3 * Reverse);
         if (is_whole(x))
 #pragma unroll
-            for (int q = 0; q < QUADS; q++)
-                quads[q] = in_order<Reverse>(load(from + FORTH * q * WARP, passing));
+            for (int v = 0; v < VECTORS; v++)
+                vectors[v] = in_order<Reverse>(load_vector(from + DIRECTION * v * WARP, streaming));
         else
 #pragma unroll
-            for (int i = 0; i < 4 * QUADS; i++) {
+            for (int i = 0; i < 4 * VECTORS; i++) {
                 int place = i / 4 * 4 * WARP + i % 4;
-                quads[i / 4].at[i % 4] = place < left ? x[FORTH * place] : 0;
+                vectors[i / 4].at[i % 4] = place < left ? x[DIRECTION * place] : 0;
             }
     }
 
@@ -167,118 +181,129 @@ struct Part {
     {
         T sum = 0;
 #pragma unroll
-        for (const Quad &quad : quads)
-            sum += (quad.at[0] + quad.at[1]) + (quad.at[2] + quad.at[3]);
+        for (const Vector &vector : vectors)
+            sum += (vector.at[0] + vector.at[1]) + (vector.at[2] + vector.at[3]);
         return warp_sum(sum);
     }
 
-    __device__ void write(T *y, T before, bool passing)
+    __device__ void write(T *y, T before, bool streaming)
     {
-        Quad *to = reinterpret_cast<Quad *>(y - 3 * Reverse);
+        Vector *to = reinterpret_cast<Vector *>(y - 3 * Reverse);
 #pragma unroll
-        for (Quad &quad : quads)
-            for (T &value : quad.at)
+        for (Vector &vector : vectors)
+            for (T &value : vector.at)
                 value += before;
         if (is_whole(y))
 #pragma unroll
-            for (int q = 0; q < QUADS; q++)
-                store(to + FORTH * q * WARP, in_order<Reverse>(quads[q]), passing);
+            for (int v = 0; v < VECTORS; v++)
+                store_vector(to + DIRECTION * v * WARP, in_order<Reverse>(vectors[v]), streaming);
         else
 #pragma unroll
-            for (int i = 0; i < 4 * QUADS; i++) {
+            for (int i = 0; i < 4 * VECTORS; i++) {
                 int place = i / 4 * 4 * WARP + i % 4;
                 if (place < left)
-                    y[FORTH * place] = quads[i / 4].at[i % 4];
+                    y[DIRECTION * place] = vectors[i / 4].at[i % 4];
             }
     }
 };
 
-/* Warp 0 is the courier. The warps meet at barrier 0 once the totals are in shared memory, and at
- * barrier 1 once the sum of the tiles before is; with scouts, each block needs only one of them. */
-template <class T, bool Reverse, int QUADS, bool Scouts>
-__global__ void __launch_bounds__((MOST_WARPS + 1) * WARP, Scouts ? 3 : RESIDENT)
+/* The two kinds of warp work side by side, and synchronise at two named barriers:
+ *
+ *     the scanning warps                      the look-back warp
+ *     load, and leave their sums in `totals`
+ *                              -- barrier 0 --
+ *     scan their parts                        publishes; collects the sum of the tiles before
+ *                              -- barrier 1 --
+ *     add what lies before them, and store    helps to leave the mailbox zeroed
+ *
+ * With Prefetch, a tile's prefetch block only loads and publishes, and needs only barrier 0. Its
+ * main block does all but publish, and needs only barrier 1. */
+template <class T, bool Reverse, int VECTORS, bool Prefetch>
+__global__ void __launch_bounds__((MOST_WARPS + 1) * WARP, Prefetch ? 3 : OCCUPANCY)
     scan_tiles(const __grid_constant__ Tiling a)
 {
     __shared__ T totals[MOST_WARPS], tile_before;
     int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP - 1, warps = blockDim.x / WARP - 1;
-    auto [scout, number] = Scouts ? role_of(a.lead) : role{false, blockIdx.x};
+    auto [prefetches, number] = Prefetch ? role_of(a.distance) : role{false, blockIdx.x};
     unsigned all = static_cast<unsigned>(a.outer) * a.tiles;
     unsigned row = a.outer == 1 ? 0 : number / a.tiles, tile = number - row * a.tiles;
     if (number >= all)
         return;
 
     if (warp < 0) {
-        Courier<T> courier(a, row, tile);
+        LookBack<T> look_back(a, row, tile);
         pdl_wait_and_trigger();
-        if (scout || !Scouts) {
+        if (prefetches || !Prefetch) {
             __barrier_sync(0);
-            courier.announce(warp_sum(lane < warps ? totals[lane] : 0));
+            look_back.publish_node(warp_sum(lane < warps ? totals[lane] : 0));
         }
-        if (scout)
+        if (prefetches)
             return;
-        T before = courier.collect(0, LEVELS - 1);
+        T before = look_back.collect(0, LEVELS - 1);
         if (lane == 0)
             tile_before = before;
         __barrier_sync(1);
         if (a.tiles > 1)
-            sign_off(a.mailbox, all, 4 * a.outer * a.firsts[LEVELS]);
+            clear_if_last(a.mailbox, all, 4 * a.outer * a.firsts[LEVELS]);
         return;
     }
 
-    Part<T, Reverse, QUADS> part;
+    Part<T, Reverse, VECTORS> part;
     int64_t start = (static_cast<int64_t>(tile) * warps + warp) * part.SIZE + lane * 4;
     int64_t at = row * a.length + (Reverse ? a.length - 1 - start : start);
     part.left = static_cast<int>(wni_min(a.length - start, part.SIZE));
     pdl_wait_and_trigger();
-    if (scout)
+    if (prefetches)
         part.read(static_cast<const T *>(a.x) + at, false);
     else
-        part.read(static_cast<const T *>(a.x) + at, Scouts);
+        part.read(static_cast<const T *>(a.x) + at, Prefetch);
     T total = part.total();
     if (lane == 0)
         totals[warp] = total;
-    if (scout || !Scouts)
+    if (prefetches || !Prefetch)
         __barrier_sync(0);
-    if (scout)
+    if (prefetches)
         return;
-    scan_warp(part.quads, a.exclusive);
+    scan_warp(part.vectors, a.exclusive);
     __barrier_sync(1);
     T before = tile_before + warp_sum(lane < warp ? totals[lane] : 0);
-    part.write(static_cast<T *>(a.y) + at, before, Scouts);
+    part.write(static_cast<T *>(a.y) + at, before, Prefetch);
 }
 
-template <class T, bool Reverse, int QUADS, bool Scouts>
+template <class T, bool Reverse, int VECTORS, bool Prefetch>
 void launch_tiles(const wni_scan_args &a, int most_warps, const wni_machine *machine)
 {
-    int64_t parts = wni_ceil_div(a.length, QUADS * 4 * WARP);
+    int64_t parts = wni_ceil_div(a.length, VECTORS * 4 * WARP);
     int warps = static_cast<int>(wni_min(parts, most_warps));
     Tiling t = {a, blocks_for(parts, warps), {}, 0, machine->state};
     t.mailbox = a.mailbox ? a.mailbox : static_cast<uint32_t *>(machine->mailbox);
     for (int level = 0; level < LEVELS; level++) {
         int end = t.firsts[level] + ((t.tiles - 1) >> DIGIT_BITS * level);
-        t.firsts[level + 1] = t.tiles > WARP ? (end + WARP - 1) & -WARP : end; /* whole lines */
+        t.firsts[level + 1] = t.tiles > WARP ? (end + WARP - 1) & -WARP : end; /* cache lines */
     }
     unsigned blocks = static_cast<unsigned>(a.outer) * t.tiles;
-    if (Scouts) {
-        t.lead = blocks_for(lead_bytes(), warps * QUADS * 4 * WARP * sizeof(T));
-        blocks = 2 * (blocks + t.lead);
+    if (Prefetch) {
+        t.distance = blocks_for(prefetch_distance_bytes(), warps * VECTORS * 4 * WARP * sizeof(T));
+        blocks = 2 * (blocks + t.distance);
     }
-    launch_dependent(scan_tiles<T, Reverse, QUADS, Scouts>, blocks, (warps + 1) * WARP, 0, t,
+    launch_dependent(scan_tiles<T, Reverse, VECTORS, Prefetch>, blocks, (warps + 1) * WARP, 0, t,
                      machine);
 }
 
-/* A small scan is spread thin, as long as one level of the tree covers it. Scouts pay once the
- * operand outgrows the cache, if their lead can exceed what the resident blocks hold. */
+/* A small scan is spread thin, as long as one level of the tree covers it. Prefetch blocks pay
+ * once the operand outgrows the cache, if they can be further ahead than the running blocks reach.
+ */
 template <class T, bool Reverse>
 void launch_tiles(const wni_scan_args &a, const wni_machine *machine)
 {
     constexpr int TILE = MOST_WARPS * 8 * 4 * WARP;
-    int64_t count = a.outer * a.length,
-            lead = count > CHILDREN * TILE ? lead_bytes() / sizeof(T) : 0;
-    bool scouts = a.length > TILE && count > 2 * lead && lead > machine->multiprocessors * TILE;
+    int64_t count = a.outer * a.length;
+    int64_t distance = count > CHILDREN * TILE ? prefetch_distance_bytes() / sizeof(T) : 0;
+    bool prefetch =
+        a.length > TILE && count > 2 * distance && distance > machine->multiprocessors * TILE;
     if (count <= CHILDREN * TILE / 2)
         launch_tiles<T, Reverse, 4, false>(a, count <= CHILDREN * TILE / 4 ? 4 : 8, machine);
-    else if (scouts)
+    else if (prefetch)
         launch_tiles<T, Reverse, 8, true>(a, MOST_WARPS, machine);
     else
         launch_tiles<T, Reverse, 8, false>(a, MOST_WARPS, machine);

@@ -17,8 +17,8 @@ typedef struct {
  * lines side by side. Other lines must be rows, and are cut into tiles. */
 enum { WNI_SCAN_SHORT = 32, WNI_SCAN_MANY = 1 << 14 };
 
-/* No scan needs more than a word of mail for this many elements. */
-enum { WNI_SCAN_PER_LETTER = 2048 };
+/* No scan needs more than a word of the mailbox for this many elements. */
+enum { WNI_SCAN_PER_STATUS = 2048 };
 
 typedef struct {
     int64_t count;

@@ -1,143 +1,171 @@
-/* Large products on Hopper's tensor cores, from operands in bf16 pieces.
+/* Large matmuls on Hopper's tensor cores, from packed operands. Read packed.cuh first, for the
+ * bf16x3 split; wgmma.cuh has the instructions.
  *
- * One block a multiprocessor stays for the whole product and takes one tile of c after another. It
- * has three groups of four warps. One thread of the first feeds a ring of slots in shared memory by
- * bulk copies. The other two multiply, 64 rows each. Blocks work in pairs, one above the other, and
- * each fetches half of their common b for both. */
+ * The kernel is persistent: one block a multiprocessor takes one work item after another. It is
+ * also warp-specialised, with three warp groups of four warps:
+ *
+ *     the producer    has one thread start bulk copies into a ring of stages in shared memory,
+ *     two consumers   each multiply 64 rows of a by all of the block's b, and write those rows.
+ *
+ * The producer runs ahead as far as the ring allows, also into the next work item while the
+ * consumers write this one. Two blocks form a cluster, and compute 128 rows each of the same
+ * columns of c. So they need the same b: each reads half of it, and multicasts that to both. */
 #include "ops/matmul/hopper/wgmma.cuh"
+#include "ops/matmul/hopper/wgmma.h"
 
-constexpr int GROUP = 4 * WARP, THREADS = 3 * GROUP;
+namespace
+{
 
-/* A slot holds one piece of each patch that a step of 64 along k needs: two of a, then those of b.
- */
-template <int PIECES>
-struct layout {
-    static constexpr int COLUMNS = PIECES == 1 ? WNI_PAIR_COLUMNS_BF16 : WNI_PAIR_COLUMNS;
-    static constexpr int B_PATCHES = COLUMNS / WNI_PATCH;
-    static constexpr int SLOT_BYTES = (2 + B_PATCHES) * WNI_PIECE_BYTES;
-    static constexpr int SLOTS = 224 * 1024 / SLOT_BYTES;
-    static constexpr int SHARED_BYTES = 1024 + SLOTS * (SLOT_BYTES + 16);
+constexpr int WARP_GROUP = 4 * WARP, CONSUMERS = 2, THREADS = (1 + CONSUMERS) * WARP_GROUP;
+constexpr int TILE = WNI_PACK_TILE, CLUSTER = WNI_WGMMA_CLUSTER;
+static_assert(WNI_WGMMA_ROWS == CLUSTER * CONSUMERS * TILE);
+
+/* A step along k is one tile deep. A stage holds one bf16 part of each tile that a step needs: a
+ * tile of a for each consumer, and then those of b. So a step fills PARTS stages. */
+template <int PARTS>
+struct shape {
+    static constexpr int COLUMNS = PARTS == 1 ? WNI_WGMMA_COLUMNS_BF16 : WNI_WGMMA_COLUMNS;
+    static constexpr int B_TILES = COLUMNS / TILE;
+    static constexpr int STAGE_BYTES = (CONSUMERS + B_TILES) * WGMMA_PART_BYTES;
+    /* The swizzle needs the ring aligned. After the stages come two mbarriers for each. */
+    static constexpr int ALIGNMENT = 1024;
+    static constexpr int STAGES = (WNI_WGMMA_SHARED_BYTES - ALIGNMENT) / (STAGE_BYTES + 16);
+    static constexpr int SHARED_BYTES = ALIGNMENT + STAGES * (STAGE_BYTES + 16);
+    using item = work_item<WNI_WGMMA_ROWS, COLUMNS>;
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-/* A place in the ring. Each slot has a barrier that says "full" and one that says "free". */
-template <int PIECES>
-struct cursor : layout<PIECES> {
-    using layout<PIECES>::SLOTS, layout<PIECES>::SLOT_BYTES;
-    unsigned ring, slot = 0, lap = 0;
+/* A position in the ring. A stage has two mbarriers: `full`, at which consumers wait for its
+ * copies, and `empty`, at which the producer waits until it may overwrite it. Each ends one phase
+ * for every lap of the ring, so the phase bit flips with every lap. */
+template <int PARTS>
+struct cursor : shape<PARTS> {
+    using shape<PARTS>::STAGES, shape<PARTS>::STAGE_BYTES;
+    unsigned ring, stage = 0, phase = 0;
 
     __device__ cursor(unsigned start) : ring(start)
     {
     }
     __device__ unsigned data() const
     {
-        return ring + slot * SLOT_BYTES;
+        return ring + stage * STAGE_BYTES;
     }
     __device__ unsigned full() const
     {
-        return ring + SLOTS * SLOT_BYTES + slot * 16;
+        return ring + STAGES * STAGE_BYTES + stage * 16;
     }
-    __device__ unsigned free() const
+    __device__ unsigned empty() const
     {
         return full() + 8;
     }
     __device__ void advance()
     {
-        if (++slot == SLOTS)
-            slot = 0, lap ^= 1;
+        if (++stage == STAGES)
+            stage = 0, phase ^= 1;
     }
-    /* Waits for the slot to fill, and returns its address without the block's rank above it. */
-    __device__ unsigned take()
+    /* A consumer waits for the stage to fill, and moves on. It gets the address for a descriptor,
+     * which is the low 18 bits: those above say which block of the cluster is meant. */
+    __device__ unsigned acquire()
     {
         unsigned address = data() % (1 << 18);
-        barrier_wait(full(), lap);
+        mbarrier_wait(full(), phase);
         advance();
         return address;
     }
-    /* Tells both blocks of the pair that this warp has done with the slot. */
+    /* A consumer's warp has done with the stage, and moves on. It tells both blocks' producers,
+     * since the multicasts of either write into this block. */
     __device__ void release()
     {
-        if (threadIdx.x % WARP < 2)
-            barrier_arrive(free(), threadIdx.x % WARP);
+        if (threadIdx.x % WARP < CLUSTER)
+            mbarrier_arrive(empty(), threadIdx.x % WARP);
         advance();
     }
 };
 
-/* This block's part of a job, counted in patches. Jobs run down bands of eight tiles, so that those
- * in progress together share their operands in the L2 cache. */
-struct job {
-    int row, column, slice, first, steps;
+/* This block's half of a work item, counted in tiles of 64. */
+template <int PARTS>
+struct block_work {
+    int row, column, k_split, first_step, steps;
 
-    __device__ job(const wni_gemm &p, unsigned index, int columns)
+    __device__ block_work(const wni_gemm &p, unsigned index)
     {
-        unsigned down = wni_ceil_div(p.m, WNI_PAIR_ROWS), across = wni_ceil_div(p.n, columns);
-        unsigned tile = index % (down * across), top = tile / (8 * across) * 8;
-        unsigned height = min(8U, down - top), within = tile - top * across;
-        row = (top + within % height) * 4 + blockIdx.x % 2 * 2;
-        column = within / height * (columns / WNI_PATCH);
-        slice = index / (down * across);
-        first = slice * (p.slice_length / WNI_PATCH);
-        steps = wni_ceil_div(wni_min(p.slice_length, p.k - slice * p.slice_length), WNI_PATCH);
+        const typename shape<PARTS>::item item(p, index);
+        row = (item.down * CLUSTER + blockIdx.x % CLUSTER) * CONSUMERS;
+        column = item.across * shape<PARTS>::B_TILES;
+        k_split = item.k_split;
+        first_step = item.first_k(p) / TILE;
+        steps = wni_ceil_div(item.k_count(p), TILE);
     }
 };
 
-/* Past the last line, any patch will do: those sums are never stored. */
-template <int PIECES>
-static __device__ const char *piece_at(const wni_lines &operand, int64_t lines, int patch, int step,
-                                       int piece)
+/* ---- The producer ---- */
+
+/* Where a part is stored. The operand is `size` long across k, and `tile` counts that way. Past the
+ * edge any tile will do, since those sums are never stored. */
+template <int PARTS>
+__device__ const char *part_at(const wni_gemm_operand &x, int64_t size, int tile, int step,
+                               int part)
 {
-    int across = (operand.pitch + WNI_PATCH - 1) >> 6;
-    patch = min(patch, int((lines - 1) >> 6));
-    int index = operand.in_rows ? patch * across + step : step * across + patch;
-    return static_cast<const char *>(operand.pieces) +
-           int64_t(index * PIECES + piece) * WNI_PIECE_BYTES;
+    int across = uint64_t(x.pitch + TILE - 1) / TILE;
+    tile = min(tile, int(uint64_t(size - 1) / TILE));
+    int index = x.k_major ? tile * across + step : step * across + tile;
+    return static_cast<const char *>(x.packed) + int64_t(index * PARTS + part) * WGMMA_PART_BYTES;
 }
 
-template <int PIECES>
-static __device__ void feed(const wni_gemm &p, const job &work, cursor<PIECES> &to)
+/* Of each step it sends part 2, then 1, then 0, which is the order in which they are released. */
+template <int PARTS>
+__device__ void produce(const wni_gemm &p, const block_work<PARTS> &work, cursor<PARTS> &to)
 {
-    constexpr int HALF = layout<PIECES>::B_PATCHES / 2;
-    for (int step = work.first; step < work.first + work.steps; step++)
+    constexpr int OWN_B_TILES = shape<PARTS>::B_TILES / CLUSTER;
+    for (int step = work.first_step; step < work.first_step + work.steps; step++)
 #pragma unroll 1
-        for (int piece = PIECES - 1; piece >= 0; piece--, to.advance()) {
-            barrier_wait(to.free(), to.lap ^ 1);
-            barrier_expect(to.full(), to.SLOT_BYTES);
-            for (int i = 0; i < 2; i++)
-                copy_piece(to.data() + i * WNI_PIECE_BYTES,
-                           piece_at<PIECES>(p.a, p.m, work.row + i, step, piece), to.full());
-            for (int half = 0, i = blockIdx.x % 2 * HALF; half < HALF; half++, i++)
-                copy_piece_to_both(to.data() + (2 + i) * WNI_PIECE_BYTES,
-                                   piece_at<PIECES>(p.b, p.n, work.column + i, step, piece),
-                                   to.full());
+        for (int part = PARTS - 1; part >= 0; part--, to.advance()) {
+            mbarrier_wait(to.empty(), to.phase ^ 1);    /* the lap before; on the first, no wait */
+            mbarrier_expect(to.full(), to.STAGE_BYTES); /* with the other block's multicasts */
+            for (int i = 0; i < CONSUMERS; i++)
+                copy_part(to.data() + i * WGMMA_PART_BYTES,
+                          part_at<PARTS>(p.a, p.m, work.row + i, step, part), to.full());
+            for (int n = 0, j = blockIdx.x % CLUSTER * OWN_B_TILES; n < OWN_B_TILES; n++, j++)
+                multicast_part(to.data() + (CONSUMERS + j) * WGMMA_PART_BYTES,
+                               part_at<PARTS>(p.b, p.n, work.column + j, step, part), to.full());
         }
 }
 
-static __device__ unsigned own_half()
+/* ---- The consumers ----
+ *
+ * wgmma reads shared memory after it has returned, so a consumer has two cursors: `next` acquires
+ * stages, and `used` follows it and releases each once the wgmmas that read it have ended. */
+
+/* Where this consumer's tile of a lies in a stage. The shuffle tells the compiler that all lanes
+ * have the same value, which wgmma's descriptors must. */
+__device__ unsigned own_a_offset()
 {
-    return __shfl_sync(ALL_LANES, threadIdx.x / GROUP - 1, 0); /* known to be uniform */
+    return __shfl_sync(ALL_LANES, threadIdx.x / WARP_GROUP - 1, 0) * WGMMA_PART_BYTES;
 }
 
-/* Starts d = (a's piece in one slot) (b's piece in another), plus d if `add`. */
-template <bool A_ROWS, bool B_ROWS, int COUNT>
-static __device__ void start(float (&d)[COUNT], unsigned a_piece, unsigned b_slot, bool add)
+/* Starts d = a b for one step, plus d if `add`. a and b may be in different stages. */
+template <bool A_K_MAJOR, bool B_K_MAJOR, int COUNT>
+__device__ void start_step(float (&d)[COUNT], unsigned a_tile, unsigned b_stage, bool add)
 {
+    unsigned b_tiles = b_stage + CONSUMERS * WGMMA_PART_BYTES;
 #pragma unroll
-    for (int k = 0; k < WNI_PATCH; k += 16)
-        wgmma<A_ROWS, B_ROWS>(d, describe(a_piece + k * (A_ROWS ? 2 : 128)),
-                              describe(b_slot + 2 * WNI_PIECE_BYTES + k * (B_ROWS ? 2 : 128)),
-                              add || k > 0);
+    for (int k = 0; k < TILE; k += 16) /* k runs along a row of 2-byte values, or down the rows */
+        wgmma<A_K_MAJOR, B_K_MAJOR>(d, descriptor(a_tile + k * (A_K_MAJOR ? 2 : WGMMA_ROW_BYTES)),
+                                    descriptor(b_tiles + k * (B_K_MAJOR ? 2 : WGMMA_ROW_BYTES)),
+                                    add || k > 0);
 }
 
-template <bool A_ROWS, bool B_ROWS>
-static __device__ void multiply(float (&sums)[128], int steps, cursor<1> &next)
+/* bf16: one step is always running while the one before it is released. */
+template <bool A_K_MAJOR, bool B_K_MAJOR>
+__device__ void consume(float (&sums)[128], int steps, cursor<1> &next)
 {
     cursor<1> used = next;
-    unsigned own = own_half() * WNI_PIECE_BYTES;
+    unsigned own = own_a_offset();
     for (int step = 0; step < steps; step++) {
-        unsigned slot = next.take();
+        unsigned stage = next.acquire();
         wgmma_fence();
-        start<A_ROWS, B_ROWS>(sums, slot + own, slot, true);
+        start_step<A_K_MAJOR, B_K_MAJOR>(sums, stage + own, stage, true);
         wgmma_commit();
         wgmma_wait<1>();
         if (step > 0)
@@ -145,167 +173,136 @@ static __device__ void multiply(float (&sums)[128], int steps, cursor<1> &next)
     }
     wgmma_wait<0>();
     used.release();
-    pin(sums);
+    compiler_fence(sums);
 }
 
-/* An operand is x0 + x1 / 128 + x2 / 128², and float32 accuracy takes six of the nine products:
+/* float32: the six terms of packed.cuh, in three sets of registers.
  *
- *     a0 b0  +  (a0 b1 + a1 b0) / 128  +  (a0 b2 + a1 b1 + a2 b0) / 128²
+ *     fresh    starts from zero in every step, takes order 2, is scaled down, and takes order 0,
+ *     sums     gets `fresh` added to it after every step, with rounding,
+ *     order1   runs on through all steps, and joins `sums` at the end.
  *
- * The tensor cores truncate as they add, which would drift over a long k. So the outer terms start
- * afresh at each step and join `sums` by a float32 addition. The middle term is too small for its
- * drift to show. It runs on, and keeps the tensor cores busy during those additions. A small term
- * that is not finite is dropped: an Inf or NaN comes through a0 b0 alone. */
-static __device__ float if_finite(float x)
-{
-    return fabsf(x) < INFINITY ? x : 0;
-}
-
-template <bool A_ROWS, bool B_ROWS>
-static __device__ void multiply(float (&sums)[64], int steps, cursor<3> &next)
+ * The threads twice work on `fresh` with ordinary instructions. Each time a term of order 1 has
+ * been started just before, which keeps the tensor cores busy meanwhile. */
+template <bool A_K_MAJOR, bool B_K_MAJOR>
+__device__ void consume(float (&sums)[64], int steps, cursor<3> &next)
 {
     cursor<3> used = next;
-    unsigned own = own_half() * WNI_PIECE_BYTES;
-    float outer[64] = {}, middle[64] = {};
+    unsigned own = own_a_offset();
+    float fresh[64] = {}, order1[64] = {};
+    auto start = [=](float(&d)[64], unsigned a_stage, unsigned b_stage, bool add = true) {
+        start_step<A_K_MAJOR, B_K_MAJOR>(d, a_stage + own, b_stage, add);
+    };
     for (int step = 0; step < steps; step++) {
-        unsigned x2 = next.take(), x1 = next.take();
-        pin(outer);
+        unsigned part2 = next.acquire(), part1 = next.acquire();
+        compiler_fence(fresh);
         wgmma_fence();
-        start<A_ROWS, B_ROWS>(outer, x1 + own, x1, false);
+        start(fresh, part1, part1, false); /* a1 b1 */
         wgmma_commit();
-        wgmma_wait<1>();
+        wgmma_wait<1>(); /* the step before has ended: release its parts 1 and 0 */
         if (step > 0)
             used.release(), used.release();
-        unsigned x0 = next.take();
+
+        unsigned part0 = next.acquire();
         wgmma_fence();
-        start<A_ROWS, B_ROWS>(outer, x2 + own, x0, true);
-        start<A_ROWS, B_ROWS>(outer, x0 + own, x2, true);
+        start(fresh, part2, part0); /* a2 b0 */
+        start(fresh, part0, part2); /* a0 b2 */
         wgmma_commit();
         wgmma_fence();
-        start<A_ROWS, B_ROWS>(middle, x0 + own, x1, true);
+        start(order1, part0, part1); /* a0 b1 */
         wgmma_commit();
-        wgmma_wait<1>();
+        wgmma_wait<1>(); /* order 2 has ended: release part 2 */
         used.release();
-        pin(outer);
+        compiler_fence(fresh);
 #pragma unroll
         for (int i = 0; i < 64; i++)
-            outer[i] = if_finite(outer[i]) * 0x1p-14f;
-        pin(outer);
+            fresh[i] = if_finite(fresh[i]) * (1 / (PART_SCALE * PART_SCALE));
+        compiler_fence(fresh);
+
         wgmma_fence();
-        start<A_ROWS, B_ROWS>(outer, x0 + own, x0, true);
+        start(fresh, part0, part0); /* a0 b0 */
         wgmma_commit();
         wgmma_fence();
-        start<A_ROWS, B_ROWS>(middle, x1 + own, x0, true);
+        start(order1, part1, part0); /* a1 b0 */
         wgmma_commit();
-        wgmma_wait<1>();
-        pin(outer);
+        wgmma_wait<1>(); /* order 0 has ended */
+        compiler_fence(fresh);
 #pragma unroll
         for (int i = 0; i < 64; i++)
-            sums[i] += outer[i];
+            sums[i] += fresh[i];
     }
     wgmma_wait<0>();
     used.release(), used.release();
-    pin(middle);
+    compiler_fence(order1);
 #pragma unroll
     for (int i = 0; i < 64; i++)
-        sums[i] += if_finite(middle[i]) * 0x1p-7f;
-}
-
-/* Of each 8 columns, a lane holds two neighbours in one row and two 8 rows below. It trades with
- * the next lane, and then holds whole quads: the even lane of one 8 columns, the odd of the next.
- */
-template <bool PLAIN, int COUNT>
-static __device__ void write_quads(const tile_writer &writer, const float (&sums)[COUNT])
-{
-    constexpr int BATCH = PLAIN ? 16 : 8;
-    bool odd = threadIdx.x % 2;
-#pragma unroll
-    for (int first = 0; first < COUNT / 4; first += BATCH) {
-        float4 addends[BATCH];
-#pragma unroll
-        for (int quad = first; quad < first + BATCH; quad++)
-            addends[quad - first] = writer.addend<PLAIN>(quad % 2 * 8, quad / 2 * 16);
-#pragma unroll
-        for (int quad = first; quad < first + BATCH; quad++) {
-            const float *left = sums + quad / 2 * 8 + quad % 2 * 2, *right = left + 4;
-            float u = __shfl_xor_sync(ALL_LANES, odd ? left[0] : right[0], 1);
-            float v = __shfl_xor_sync(ALL_LANES, odd ? left[1] : right[1], 1);
-            float4 sum = odd ? float4{u, v, right[0], right[1]} : float4{left[0], left[1], u, v};
-            writer.write<PLAIN, false>(quad % 2 * 8, quad / 2 * 16, sum, addends[quad - first]);
-        }
-    }
-}
-
-template <int COUNT>
-static __device__ void write_tile(const wni_gemm &p, const job &work, const float (&sums)[COUNT])
-{
-    unsigned lane = threadIdx.x % WARP, warp = (threadIdx.x - GROUP) / WARP;
-    const tile_writer writer(p, epilogue_of(p, work.slice),
-                             int64_t(work.row) * WNI_PATCH + warp * 16 + lane / 4,
-                             int64_t(work.column) * WNI_PATCH + lane % 2 * 8 + lane / 2 % 2 * 4);
-    writer.plain ? write_quads<true>(writer, sums) : write_quads<false>(writer, sums);
+        sums[i] += if_finite(order1[i]) * (1 / PART_SCALE);
 }
 
 #endif
 
-template <int PIECES>
-static __host__ __device__ unsigned job_count(const wni_gemm &p)
-{
-    return wni_ceil_div(p.m, WNI_PAIR_ROWS) * wni_ceil_div(p.n, layout<PIECES>::COLUMNS) * p.slices;
-}
-
-template <int PIECES>
-static __global__ void __launch_bounds__(THREADS, 1) hopper(const __grid_constant__ wni_gemm p)
+template <int PARTS>
+__global__ void __launch_bounds__(THREADS, 1) wgmma_gemm(const __grid_constant__ wni_gemm p)
 {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-    constexpr int COLUMNS = layout<PIECES>::COLUMNS;
+    using S = shape<PARTS>;
     extern __shared__ char shared[];
-    cursor<PIECES> next((__cvta_generic_to_shared(shared) + 1023) / 1024 * 1024);
+    cursor<PARTS> next((__cvta_generic_to_shared(shared) + S::ALIGNMENT - 1) / S::ALIGNMENT *
+                       S::ALIGNMENT);
     if (threadIdx.x == 0) {
-        for (cursor<PIECES> each = next; each.lap == 0; each.advance()) {
-            barrier_init(each.full(), 1);
-            barrier_init(each.free(), 16); /* the multiplying warps of both blocks */
+        for (cursor<PARTS> each = next; each.phase == 0; each.advance()) {
+            mbarrier_init(each.full(), 1); /* this block's producer */
+            mbarrier_init(each.empty(), CLUSTER * CONSUMERS * WARP_GROUP / WARP);
         }
         asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
     }
-    cluster_sync();
+    cluster_sync(); /* both blocks' mbarriers are ready */
     pdl_wait();
 
-    unsigned jobs = job_count<PIECES>(p);
-    if (threadIdx.x < GROUP) {
+    /* The block starts with 168 registers a thread. The producer hands most of its own over. */
+    unsigned items = S::item::count(p), first = blockIdx.x / CLUSTER, stride = gridDim.x / CLUSTER;
+    if (threadIdx.x < WARP_GROUP) {
         asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
         if (threadIdx.x == 0)
-            for (unsigned index = blockIdx.x / 2; index < jobs; index += gridDim.x / 2)
-                feed(p, job(p, index, COLUMNS), next);
-        cluster_sync(); /* the other block may still signal this one */
+            for (unsigned index = first; index < items; index += stride)
+                produce(p, block_work<PARTS>(p, index), next);
+        cluster_sync(); /* no block may end while the other can still arrive at its mbarriers */
     } else {
         asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-        for (unsigned index = blockIdx.x / 2; index < jobs; index += gridDim.x / 2) {
-            const job work(p, index, COLUMNS);
-            float sums[COLUMNS / 2] = {};
-            if (p.a.in_rows)
-                p.b.in_rows ? multiply<true, true>(sums, work.steps, next)
-                            : multiply<true, false>(sums, work.steps, next);
+        for (unsigned index = first; index < items; index += stride) {
+            const block_work<PARTS> work(p, index);
+            float sums[TILE * S::COLUMNS / WARP_GROUP] = {};
+            if (p.a.k_major)
+                p.b.k_major ? consume<true, true>(sums, work.steps, next)
+                            : consume<true, false>(sums, work.steps, next);
             else
-                p.b.in_rows ? multiply<false, true>(sums, work.steps, next)
-                            : multiply<false, false>(sums, work.steps, next);
-            write_tile(p, work, sums);
+                p.b.k_major ? consume<false, true>(sums, work.steps, next)
+                            : consume<false, false>(sums, work.steps, next);
+            unsigned warp = (threadIdx.x - WARP_GROUP) / WARP; /* each has 16 rows */
+            write_warp_tile<S::COLUMNS>(p, work.k_split, int64_t(work.row) * TILE + warp * 16,
+                                        int64_t(work.column) * TILE, sums);
         }
         cluster_sync();
     }
+#else
+    __trap();
 #endif
 }
 
-template <int PIECES>
-static void launch(const wni_gemm &p, const wni_machine *machine)
+template <int PARTS>
+void launch(const wni_gemm &p, const wni_machine *machine)
 {
-    constexpr int BYTES = layout<PIECES>::SHARED_BYTES;
-    cudaFuncSetAttribute(hopper<PIECES>, cudaFuncAttributeMaxDynamicSharedMemorySize, BYTES);
-    unsigned pairs = wni_min(job_count<PIECES>(p), machine->multiprocessors / 2);
-    launch_clusters(hopper<PIECES>, 2 * pairs, 2, THREADS, BYTES, p, machine);
+    using S = shape<PARTS>;
+    cudaFuncSetAttribute(wgmma_gemm<PARTS>, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                         S::SHARED_BYTES);
+    unsigned clusters = wni_min(S::item::count(p), machine->multiprocessors / CLUSTER);
+    launch_clusters(wgmma_gemm<PARTS>, clusters * CLUSTER, CLUSTER, THREADS, S::SHARED_BYTES, p,
+                    machine);
 }
 
-WNI_LAUNCHER(wni_hopper_cuda)
+} // namespace
+
+WNI_LAUNCHER(wni_wgmma_gemm_cuda)
 {
     const wni_gemm &p = *static_cast<const wni_gemm *>(arguments);
     p.bf16 ? launch<1>(p, machine) : launch<3>(p, machine);

@@ -1,33 +1,63 @@
-/* Hopper's instructions, one function each: barriers that count bytes, the bulk copy engine (TMA),
- * and the tensor cores' wgmma. Addresses in shared memory are 32-bit offsets. */
-#ifndef WNI_HOPPER_CUH
-#define WNI_HOPPER_CUH
+/* Hopper's instructions, one function each: mbarriers, the bulk copies of the tensor memory
+ * accelerator (TMA), and the tensor cores' wgmma. Addresses in shared memory are 32-bit numbers,
+ * from __cvta_generic_to_shared. */
+#ifndef WNI_WGMMA_CUH
+#define WNI_WGMMA_CUH
 
-#include "ops/matmul/quad.cuh"
+#include "ops/matmul/packed.cuh"
 
-__device__ inline void barrier_init(unsigned barrier, int arrivals)
+/* ---- The packed layout ----
+ *
+ * The matrix is cut into tiles of 64 x 64, stored row by row, each with its parts one after the
+ * other. A part is just what wgmma wants to find in shared memory, so a plain copy brings it: 64
+ * rows of 128 bytes, with the "128-byte swizzle", which permutes the 16-byte chunks of a row by the
+ * row's number against bank conflicts. wgmma can read that transposed too. */
+constexpr int WGMMA_ROW_BYTES = WNI_PACK_TILE * 2;
+constexpr int WGMMA_PART_BYTES = WNI_PACK_TILE * WGMMA_ROW_BYTES;
+
+__device__ inline unsigned wgmma_offset_in_part(unsigned row, unsigned column)
+{
+    return row * WGMMA_ROW_BYTES + (column * 2 ^ row % 8 * 16);
+}
+
+/* wgmma's matrix descriptor for parts that lie one after the other from `address` on. Its fields,
+ * in units of 16 bytes: the start, the stride to the next 64 columns, the stride to the next 8
+ * rows; and at the top the 128-byte swizzle. */
+__device__ inline uint64_t descriptor(unsigned address)
+{
+    return address >> 4 | uint64_t{WGMMA_PART_BYTES >> 4} << 16 |
+           uint64_t{8 * WGMMA_ROW_BYTES >> 4} << 32 | uint64_t{1} << 62;
+}
+
+/* ---- mbarriers ----
+ *
+ * An mbarrier is 8 bytes of shared memory. Its phase ends, and the next begins, when it has had a
+ * set number of arrivals and all the bytes that it was told to expect. */
+
+__device__ inline void mbarrier_init(unsigned barrier, int arrivals)
 {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals));
 }
 
-/* Arrives, and keeps the phase open until copies have delivered this many bytes. */
-__device__ inline void barrier_expect(unsigned barrier, int bytes)
+/* Arrives, and keeps the phase open until bulk copies have delivered this many bytes. */
+__device__ inline void mbarrier_expect(unsigned barrier, int bytes)
 {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
                  : "memory");
 }
 
-/* Arrives at this barrier in one block of the cluster. */
-__device__ inline void barrier_arrive(unsigned barrier, unsigned block)
+/* Arrives at the mbarrier with this address in the cluster's block number `rank`. */
+__device__ inline void mbarrier_arrive(unsigned barrier, unsigned rank)
 {
     asm volatile("{.reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1;"
                  "mbarrier.arrive.shared::cluster.b64 _, [remote];}" ::"r"(barrier),
-                 "r"(block)
+                 "r"(rank)
                  : "memory");
 }
 
-/* Waits for the end of the phase of this parity. One that never ends fails the launch. */
-__device__ inline void barrier_wait(unsigned barrier, unsigned parity)
+/* Waits for the end of an even (0) or odd (1) phase. A new mbarrier is in phase 0, and counts as
+ * having ended an odd one. A phase that never ends fails the launch. */
+__device__ inline void mbarrier_wait(unsigned barrier, unsigned parity)
 {
     asm volatile("{.reg .pred p; .reg .u32 tries; mov.u32 tries, 0;\n"
                  "AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @p bra DONE;\n"
@@ -42,22 +72,26 @@ __device__ inline void cluster_sync()
     asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
 }
 
-__device__ inline void copy_piece(unsigned to, const char *from, unsigned barrier)
+/* ---- Bulk copies of one part, which report their bytes to an mbarrier ---- */
+
+__device__ inline void copy_part(unsigned to, const char *from, unsigned barrier)
 {
     asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
                  " [%0], [%1], %2, [%3];" ::"r"(to),
-                 "l"(from), "n"(int{WNI_PIECE_BYTES}), "r"(barrier)
+                 "l"(from), "n"(WGMMA_PART_BYTES), "r"(barrier)
                  : "memory");
 }
 
-/* One read that lands at the same place in both blocks of the cluster. */
-__device__ inline void copy_piece_to_both(unsigned to, const char *from, unsigned barrier)
+/* One read lands at the same address in both blocks of the cluster, and reports in both. */
+__device__ inline void multicast_part(unsigned to, const char *from, unsigned barrier)
 {
     asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
                  ".multicast::cluster [%0], [%1], %2, [%3], %4;" ::"r"(to),
-                 "l"(from), "n"(int{WNI_PIECE_BYTES}), "r"(barrier), "h"(uint16_t{3})
+                 "l"(from), "n"(WGMMA_PART_BYTES), "r"(barrier), "h"(uint16_t{0b11})
                  : "memory");
 }
+
+/* ---- wgmma ---- */
 
 /* Comes between ordinary use of an accumulator and a wgmma on it. */
 __device__ inline void wgmma_fence()
@@ -65,7 +99,7 @@ __device__ inline void wgmma_fence()
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
 
-/* Closes a batch of wgmmas. */
+/* Makes a batch of the wgmmas that were started since the last commit. Batches end in order. */
 __device__ inline void wgmma_commit()
 {
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
@@ -78,21 +112,14 @@ __device__ inline void wgmma_wait()
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(RUNNING) : "memory");
 }
 
-/* Keeps the compiler from moving work on an accumulator across this point. */
+/* The compiler does not know that a wgmma writes its accumulator later. This emits no instruction,
+ * but keeps it from moving work on the accumulator across a wait or a fence. */
 template <int COUNT>
-__device__ inline void pin(float (&d)[COUNT])
+__device__ inline void compiler_fence(float (&d)[COUNT])
 {
 #pragma unroll
     for (int i = 0; i < COUNT; i++)
         asm volatile("" : "+f"(d[i])::"memory");
-}
-
-/* Describes pieces that lie side by side: 8192 bytes to the next 64 columns, 1024 to the next 8
- * rows, and the 128-byte swizzle. */
-__device__ inline uint64_t describe(unsigned address)
-{
-    return address >> 4 | uint64_t{WNI_PIECE_BYTES >> 4} << 16 | uint64_t{1024 >> 4} << 32 |
-           uint64_t{1} << 62;
 }
 
 #define D4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
@@ -109,8 +136,10 @@ __device__ inline uint64_t describe(unsigned address)
     "%100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, %113, %114, "   \
     "%115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 
-/* Four warps start d[64, 2 COUNT] = a[64, 16] b[16, 2 COUNT], plus d if `add`. */
-template <bool A_ROWS, bool B_ROWS, int COUNT>
+/* A warp group starts d[64, 2 COUNT] = a[64, 16] b[16, 2 COUNT], plus d if `add`, and goes on
+ * without waiting. a and b are descriptors. Each warp holds 16 rows of d, in the 16 x 8 fragments
+ * of runtime/mma.cuh. */
+template <bool A_K_MAJOR, bool B_K_MAJOR, int COUNT>
 __device__ inline void wgmma(float (&d)[COUNT], uint64_t a, uint64_t b, int add)
 {
     if constexpr (COUNT == 64)
@@ -118,13 +147,13 @@ __device__ inline void wgmma(float (&d)[COUNT], uint64_t a, uint64_t b, int add)
                      "wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {" FIRST_64
                      "}, %64, %65, p, 1, 1, %67, %68;}"
                      : D64(0)
-                     : "l"(a), "l"(b), "r"(add), "n"(int{!A_ROWS}), "n"(int{!B_ROWS}));
+                     : "l"(a), "l"(b), "r"(add), "n"(int{!A_K_MAJOR}), "n"(int{!B_K_MAJOR}));
     else
         asm volatile("{.reg .pred p; setp.ne.b32 p, %130, 0;"
                      "wgmma.mma_async.sync.aligned.m64n256k16.f32.bf16.bf16 {" FIRST_64
                      ", " SECOND_64 "}, %128, %129, p, 1, 1, %131, %132;}"
                      : D64(0), D64(64)
-                     : "l"(a), "l"(b), "r"(add), "n"(int{!A_ROWS}), "n"(int{!B_ROWS}));
+                     : "l"(a), "l"(b), "r"(add), "n"(int{!A_K_MAJOR}), "n"(int{!B_K_MAJOR}));
 }
 
 #endif
