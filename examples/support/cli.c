@@ -1,6 +1,8 @@
 /* An example's run: its context, its failures, Ctrl-C, and its line of JSON. */
 #define _XOPEN_SOURCE 700 /* NOLINT(bugprone-reserved-identifier): for SA_RESTART */
 #include <errno.h>
+#include <iconv.h>
+#include <jansson.h>
 #include <math.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -83,96 +85,95 @@ bool cli_interrupted(void)
 
 /* ---- JSON ---- */
 
-/* The length of the valid UTF-8 character at `c`, or 0. */
-static int character_length(const unsigned char *c)
+/* JSON is UTF-8, and a file's name need not be: bytes that are not become U+FFFD. */
+static json_t *string_of(const char *text)
 {
-    int length = *c < 0x80 ? 1 : *c < 0xc2 ? 0 : *c < 0xe0 ? 2 : *c < 0xf0 ? 3 : *c < 0xf5 ? 4 : 0;
-    int low = *c == 0xe0 ? 0xa0 : *c == 0xf0 ? 0x90 : 0x80;
-    int high = *c == 0xed ? 0x9f : *c == 0xf4 ? 0x8f : 0xbf;
-    for (int i = 1; i < length; i++, low = 0x80, high = 0xbf)
-        if (c[i] < low || c[i] > high)
-            return 0;
-    return length;
-}
-
-static void write_string(FILE *out, const char *text)
-{
-    fputc('"', out);
-    for (const unsigned char *c = (const unsigned char *)text; *c;) {
-        int length = character_length(c);
-        if (*c == '"' || *c == '\\')
-            fprintf(out, "\\%c", *c);
-        else if (*c < ' ' || !length)
-            fprintf(out, "\\u%04x", length ? *c : 0xfffdU);
-        else
-            fwrite(c, 1, (size_t)length, out);
-        c += length ? length : 1;
+    json_t *string = json_string(text);
+    size_t left = strlen(text), room = 3 * left;
+    char *mended = string ? NULL : calloc(room + 1, 1), *from = (char *)text, *to = mended;
+    if (!mended)
+        return string;
+    iconv_t copy = iconv_open("UTF-8", "UTF-8");
+    if ((intptr_t)copy != -1) {
+        for (; iconv(copy, &from, &left, &to, &room) == (size_t)-1; from++, left--, room -= 3)
+            to = stpcpy(to, "\xef\xbf\xbd");
+        iconv_close(copy);
     }
-    fputc('"', out);
+    string = json_string(mended);
+    free(mended);
+    return string;
 }
 
-/* Writes what comes before a member's value. False if there is nowhere to write. */
-static bool begin_member(cli *app, const char *key)
+/* Takes the value over. Returns it, or NULL if it is not kept. */
+static json_t *add_member(cli *app, const char *key, json_t *value)
 {
-    if (app->json && !app->members && !(app->members = open_memstream(&app->text, &app->size)))
+    if (!app->json) {
+        json_decref(value);
+        return NULL;
+    }
+    if (!app->open[0])
+        app->open[0] = json_object();
+    json_t *parent = app->open[app->depth], *name = key ? string_of(key) : NULL;
+    if (key ? json_object_set_new(parent, json_string_value(name), value)
+            : json_array_append_new(parent, value)) {
         cli_fail(app, CLI_FAILURE, "out of memory");
-    if (!app->members)
-        return false;
-    fputs(app->comma ? ", " : "", app->members);
-    app->comma = true;
-    if (key) {
-        write_string(app->members, key);
-        fputs(": ", app->members);
+        value = NULL;
     }
-    return true;
+    json_decref(name);
+    return value;
 }
 
 void cli_json_number(cli *app, const char *key, double value)
 {
-    if (begin_member(app, key))
-        fprintf(app->members, isfinite(value) ? "%.15g" : "null", value);
+    bool whole = value == floor(value) && fabs(value) < 1e15;
+    add_member(app, key,
+               whole             ? json_integer((json_int_t)value)
+               : isfinite(value) ? json_real(value)
+                                 : json_null());
 }
 
 void cli_json_string(cli *app, const char *key, const char *value)
 {
-    if (!value)
-        cli_json_number(app, key, NAN);
-    else if (begin_member(app, key))
-        write_string(app->members, value);
+    add_member(app, key, value ? string_of(value) : json_null());
 }
 
 void cli_json_bool(cli *app, const char *key, bool value)
 {
-    if (begin_member(app, key))
-        fputs(value ? "true" : "false", app->members);
+    add_member(app, key, json_boolean(value));
 }
 
-static void begin_nested(cli *app, const char *key, const char *brackets)
+static void begin_nested(cli *app, const char *key, json_t *nested)
 {
-    if (app->depth == COUNT(app->closers)) {
+    nested = add_member(app, key, nested);
+    if (app->depth + 1 == COUNT(app->open))
         cli_fail(app, CLI_FAILURE, "the JSON is nested too deeply");
-    } else if (begin_member(app, key)) {
-        fputc(brackets[0], app->members);
-        app->closers[app->depth++] = brackets[1];
-        app->comma = false;
-    }
+    else
+        app->open[++app->depth] = nested;
 }
 
 void cli_json_begin_object(cli *app, const char *key)
 {
-    begin_nested(app, key, "{}");
+    begin_nested(app, key, json_object());
 }
 
 void cli_json_begin_array(cli *app, const char *key)
 {
-    begin_nested(app, key, "[]");
+    begin_nested(app, key, json_array());
 }
 
 void cli_json_end(cli *app)
 {
-    if (app->depth)
-        fputc(app->closers[--app->depth], app->members);
-    app->comma = true;
+    app->depth -= app->depth > 0;
+}
+
+static void print_json(const cli *app)
+{
+    json_t *line = app->status    ? json_pack("{so}", "error", string_of(app->error))
+                   : app->open[0] ? json_incref(app->open[0])
+                                  : json_object();
+    json_dumpf(line, stdout, JSON_REAL_PRECISION(15));
+    putchar('\n');
+    json_decref(line);
 }
 
 int cli_close(cli *app, wn_context *ctx)
@@ -186,16 +187,9 @@ int cli_close(cli *app, wn_context *ctx)
         if (wn_close(ctx) && !app->status)
             app->status = CLI_FAILURE;
     }
-    if (app->members)
-        fclose(app->members);
-    if (app->json && app->status) {
-        printf("{\"error\": ");
-        write_string(stdout, app->error);
-        printf("}\n");
-    } else if (app->json) {
-        printf("{%s}\n", app->text ? app->text : "");
-    }
-    free(app->text);
+    if (app->json)
+        print_json(app);
+    json_decref(app->open[0]);
     if (fflush(stdout) != 0 || ferror(stdout))
         cli_fail(app, CLI_FAILURE, "cannot write the output");
     return app->status;

@@ -1,5 +1,6 @@
-/* The command line that all examples share: --device, --seed, --precision, --json, --help and a
- * table of their own flags, and an exit status of 0, 1 for a failure or 2 for wrong usage.
+/* The command line that all examples share: --device, --seed, --precision, --threads, --json,
+ * --help and a table of their own flags, and an exit status of 0, 1 for a failure or 2 for wrong
+ * usage.
  *
  *     int epochs = 10;
  *     const flag flags[] = {flag_int("--epochs", &epochs, 0, "passes over the data")};
@@ -68,16 +69,13 @@ flag flag_arguments(const char *form, cli_list *value, int least, int most, cons
 
 typedef struct {
     const char *program;
-    wn_open_options options; /* the device, the seed and the precision */
+    wn_open_options options; /* the device, the seed, the precision and the threads */
     bool json;
     bool follows; /* under MPI, on every rank but the one that prints and writes files */
     int status;
     char error[1024];
-    FILE *members; /* of the JSON object so far */
-    char *text, closers[16];
-    size_t size;
+    struct json_t *open[16]; /* Jansson's: the line's object, then those begun inside it */
     int depth;
-    bool comma;
 } cli;
 
 /* False if the program should now return app->status: after --help, or after wrong usage. */

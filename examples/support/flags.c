@@ -195,7 +195,8 @@ bool cli_parse(cli *app, int argc, char **argv, const char *about, const flag *f
         flag_string("--device", "auto|cpu|cuda[:N]", &app->options.device, "where to compute"),
         {FLAG_SEED, "--seed", "N", "the same seed gives the same result (default 0)",
          &app->options.seed, 0, 0},
-        flag_choice("--precision", "fp32|bf16", &precision, "of the matrix products"),
+        flag_choice("--precision", "fp32|bf16", &precision, "of the matmuls"),
+        flag_int("--threads", &app->options.threads, 1, "on the CPU (default: by its cores)"),
         flag_switch("--json", &app->json, "end the output with one line of JSON"),
         flag_switch("--help", &help, "show this text"),
     };

@@ -5,8 +5,9 @@
 wn_table_format format_of(format_flags flags)
 {
     static const char separators[] = {0, ',', ';', '\t', ' ', '|', ':'}, marks[] = {0, '.', ','};
-    return (wn_table_format){separators[flags.separator], marks[flags.decimal],
-                             (wn_date_order)flags.dates, (wn_header)flags.header, flags.skip_lines};
+    return (wn_table_format){
+        separators[flags.separator], marks[flags.decimal], (wn_date_order)flags.dates,
+        (wn_header)flags.header,     flags.skip_lines,     flags.encoding};
 }
 
 static void print_note(const char *message, void *app)

@@ -7,6 +7,7 @@
 
 typedef struct {
     int separator, decimal, dates, header, skip_lines;
+    const char *encoding;
 } format_flags;
 
 /* Entries for a table of flags. */
@@ -17,7 +18,9 @@ typedef struct {
         flag_choice("--dates", "auto|day-first|month-first", &(f)->dates,                          \
                     "how to read 01/02/2024"),                                                     \
         flag_choice("--header", "auto|yes|no", &(f)->header, "whether a row names the columns"),   \
-        flag_int("--skip-lines", &(f)->skip_lines, 0, "lines to pass over at the top")
+        flag_int("--skip-lines", &(f)->skip_lines, 0, "lines to pass over at the top"),            \
+        flag_string("--encoding", "NAME", &(f)->encoding,                                          \
+                    "such as SHIFT_JIS or CP1251; see iconv -l")
 
 wn_table_format format_of(format_flags flags);
 /* cli_open, with "the skip_lines option" printed as "--skip-lines" in errors and notes. */

@@ -29,6 +29,14 @@ typedef struct {
 wn_tensor *wn_predict_images(const wn_model *model, const char *const *paths, int64_t count,
                              const wn_predict_images_options *options);
 
+/* ---- One image as a tensor ---- */
+
+/* uint8 [height, width, channels]. By default it has its own size and channels. */
+wn_tensor *wn_read_image(wn_context *ctx, const char *path, const wn_image_options *options);
+/* Takes [height, width] or [height, width, 1 or 3]: uint8, or float32 that is clamped to 0 to 1.
+ * Writes a PNG file, or JPEG or BMP if the path ends in .jpg, .jpeg or .bmp. It is atomic. */
+wn_status wn_write_image(const wn_tensor *image, const char *path);
+
 WN_END_API
 
 #endif

@@ -3,6 +3,7 @@
 #define WARPNET_TABLES_H
 
 #include "dataset.h"
+#include "metrics.h"
 
 WN_BEGIN_API
 
@@ -16,6 +17,8 @@ typedef struct {
     wn_date_order dates;
     wn_header header;
     int skip_lines; /* at the top */
+    /* One of `iconv -l`, such as "SHIFT_JIS". UTF-8, UTF-16 and Windows-1252 need no name. */
+    const char *encoding;
 } wn_table_format;
 
 typedef enum {

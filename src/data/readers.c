@@ -5,12 +5,8 @@
 #include <string.h>
 #include <strings.h>
 
-#ifdef _OPENMP
-#include <omp.h>
-#endif
-
 #include "data/readers.h"
-#include "data/tables/table.h"
+#include "data/tables/csv/csv.h"
 
 enum { BUFFER_BYTES = 4 << 20, LEAST_ROWS = 64 };
 
@@ -40,15 +36,6 @@ int64_t wni_find_category(const wni_column *column, const char *text)
                                : strcasecmp(column->categories[k], text) == 0)
             return k;
     return -1;
-}
-
-int wni_host_threads(const wn_context *ctx)
-{
-#ifdef _OPENMP
-    return ctx->options.threads ? ctx->options.threads : omp_get_max_threads();
-#else
-    return (void)ctx, 1;
-#endif
 }
 
 bool wni_expect_room(wn_context *ctx, const char *path, int64_t rows, double row_bytes)

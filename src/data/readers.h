@@ -19,8 +19,6 @@ int wni_compare_names(const void *a, const void *b);
  * number; else -1. */
 int64_t wni_find_category(const wni_column *column, const char *text);
 
-/* The host's threads, whatever the device. */
-int wni_host_threads(const wn_context *ctx);
 /* Records an error that gives both sizes, unless the device has room for a file's data. */
 bool wni_expect_room(wn_context *ctx, const char *path, int64_t rows, double row_bytes);
 

@@ -55,6 +55,33 @@ TEST(resizing_averages_areas_and_transparency_lies_on_white)
     assert_memory_equal(pixels_of(path, 1, 3, 1), ((uint8_t[]){255, 204, 76}), 3);
 }
 
+TEST(one_image_is_written_and_read_as_a_tensor)
+{
+    float values[] = {0, 0.2f, 1, -3, 0.5f, 7};
+    wn_write_image(wn_tensor_from(ctx, WN_SHAPE(1, 2, 3), values), scratch_path("a.png"));
+    wn_tensor *colour = wn_read_image(ctx, scratch_path("a.png"), NULL);
+    assert_true(wn_dim(colour, 0) == 1 && wn_dim(colour, 1) == 2 &&
+                wn_dtype_of(colour) == WN_UINT8);
+    assert_values(colour, 0, 0, 51, 255, 0, 128, 255);
+    wn_write_image(wn_reshape(colour, WN_SHAPE(3, 2)), scratch_path("grey"));
+    assert_values(wn_read_image(ctx, scratch_path("grey"), NULL), 0, 0, 51, 255, 0, 128, 255);
+    assert_values(wn_read_image(ctx, scratch_path("grey"), &(wn_image_options){1, 1, 3, NULL}), 0,
+                  115, 115, 115);
+    wn_write_image(colour, scratch_path("a.BMP"));
+    assert_memory_equal(content_of(scratch_path("a.BMP"), NULL), "BM", 2);
+    assert_near(relative_error(wn_read_image(ctx, scratch_path("a.BMP"), NULL), colour), 0, 0);
+    wn_write_image(wn_full(ctx, WN_SHAPE(1, 1), 0.4f), scratch_path("a.jpg"));
+    assert_memory_equal(content_of(scratch_path("a.jpg"), NULL), "\xff\xd8", 2);
+    assert_values(wn_read_image(ctx, scratch_path("a.jpg"), NULL), 1, 102, 102, 102);
+
+    wn_write_image(wn_zeros(ctx, WN_SHAPE(3, 8, 8)), scratch_path("b.png"));
+    assert_error(WN_ERROR_SHAPE, "[height, width, 1 or 3]");
+    wn_write_image(colour, scratch_path("nowhere/b.png"));
+    assert_error(WN_ERROR_FILE, "cannot write");
+    assert_null(wn_read_image(ctx, put_text("c.png", "words"), NULL));
+    assert_error(WN_ERROR_FORMAT, "it is text");
+}
+
 TEST(sixteen_bits_keep_their_brightness)
 {
     /* Two bytes of grey and alpha are laid out as one grey value of 16 bits. */

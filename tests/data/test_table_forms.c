@@ -84,6 +84,46 @@ TEST(utf16_and_gzip_give_the_same_rows)
         rows_of(wn_read_table(ctx, put_zipped("z.csv", plain, strlen(plain)), NULL)), expected);
 }
 
+TEST(any_other_encoding_is_named)
+{
+    const char *russian = "\xe3\xee\xf0\xee\xe4,y\n\xd3\xf4\xe0,1.5\n";
+    assert_string_equal(read_as(russian, (wn_table_format){.encoding = "CP1251"}),
+                        "город=Уфа y=1.5;");
+    assert_string_equal(read_text(russian), "ãîðîä=Óôà y=1.5;");
+    /* The second byte of the name is a bar. */
+    assert_string_equal(read_as("\x83\x7c|y\na|1.5\n", (wn_table_format){.encoding = "SHIFT_JIS"}),
+                        "ポ=a y=1.5;");
+    assert_string_equal(read_text("é\xe9\x80\x20\x81\xf6\x90\x80\x80,y\na,1.5\n"),
+                        "éé€ \xc2\x81ö\xc2\x90€€=a y=1.5;");
+    read_as(russian, (wn_table_format){.encoding = "UTF-8"});
+    assert_error(WN_ERROR_FORMAT, "is not valid UTF-8 at byte 0");
+    read_as(russian, (wn_table_format){.encoding = "russian"});
+    assert_error(WN_ERROR_ARGUMENT, "knows no encoding \"russian\"");
+}
+
+TEST(a_character_may_straddle_two_chunks)
+{
+    enum { ROWS = 110000 };
+    for (int shift = 0; shift < 11; shift += 2) {
+        char *text = test_memory((size_t)12 * ROWS);
+        char *to = text + sprintf(text, "x%*s,y\n", shift, "");
+        for (int i = 0; i < ROWS; i++)
+            to = stpcpy(to, "😀😀,1\n");
+        wn_table_options options = {.task = WN_REGRESSION};
+        options.format.encoding = shift % 4 ? "UTF-8" : NULL;
+        wn_dataset *data = wn_read_table(ctx, put_text("t.csv", text), &options);
+        assert_true(wn_rows(data) == ROWS && wn_input_width(data) == 1);
+    }
+}
+
+TEST(names_match_in_any_case_and_alphabet)
+{
+    const char *path = put_text("t.csv", "température,Город,ｘ１\n1,2,3\n4,5,7\n");
+    wn_table_options options = {.target = "TEMPÉRATURE", .ignore = "гОРОД"};
+    assert_string_equal(rows_of(wn_read_table(ctx, path, &options)),
+                        "x1=3 température=1;x1=7 température=4;");
+}
+
 TEST(quotes_hold_separators_quotes_and_line_ends)
 {
     assert_string_equal(read_text("\"a,\"\"b\"\"\",y\n\"x\r\ny\",1.5\n5\" nail,2\n\"x\ny\",3\n"),

@@ -2,12 +2,12 @@
  */
 #include <limits.h>
 #include <math.h>
-#include <stb_image.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "data/images/image.h"
+#include "data/images/stb.h"
 
 enum { MOST_PIXELS = 1 << 28, FIRST_PIECE = 1 << 20 };
 
@@ -133,9 +133,11 @@ static bool is_cut_short(const image *m)
 
 static bool fail_to_decode(const char *path, wni_io_error *error)
 {
+    const char *why = wni_stb_failure();
+    if (why && strcmp(why, "outofmem") == 0)
+        return wni_io_fail(error, WN_ERROR_MEMORY, "out of host memory to decode %s", path);
     return wni_io_fail(error, WN_ERROR_FORMAT,
-                       "%s is damaged, or a kind of image that cannot be read (%s)", path,
-                       stbi_failure_reason());
+                       "%s is damaged, or a kind of image that cannot be read (%s)", path, why);
 }
 
 static bool has_sound_size(const image *m, const char *path, wni_io_error *error)
@@ -156,9 +158,8 @@ static bool read_file(wni_file *file, const char *path, wni_io_error *error)
     if (reader && wni_reader_append(reader, file, FIRST_PIECE) && file->size == FIRST_PIECE &&
         densest(file) > 0) {
         image m = {.file = *file};
-        bool measured =
-            (*file->data != 0xff || read_segments(&m)) &&
-            stbi_info_from_memory(file->data, FIRST_PIECE, &m.width, &m.height, &m.channels);
+        bool measured = (*file->data != 0xff || read_segments(&m)) &&
+                        wni_stb_info(file->data, FIRST_PIECE, &m.width, &m.height, &m.channels);
         if (!measured || has_sound_size(&m, path, error))
             wni_reader_append(reader, file, INT_MAX);
     }
@@ -179,7 +180,7 @@ static bool open_image(image *m, const char *path, wni_io_error *error)
         return wni_io_fail(error, WN_ERROR_FORMAT,
                            "%s is a JPEG whose Huffman tables are missing or damaged", path);
     int size = file->size < INT_MAX ? (int)file->size : 0;
-    if (!stbi_info_from_memory(file->data, size, &m->width, &m->height, &m->channels))
+    if (!wni_stb_info(file->data, size, &m->width, &m->height, &m->channels))
         return fail_to_decode(path, error);
     m->height = abs(m->height); /* negative in a BMP that begins at the top */
     double pixels = (double)m->width * m->height;
@@ -190,7 +191,7 @@ static bool open_image(image *m, const char *path, wni_io_error *error)
             path, size, m->width, m->height);
     if (!has_sound_size(m, path, error))
         return false;
-    if (*file->data == 'P' && stbi_is_16_bit_from_memory(file->data, size))
+    if (*file->data == 'P' && wni_stb_is_16_bit(file->data, size))
         return wni_io_fail(error, WN_ERROR_FORMAT, "%s is a 16-bit PNM image; convert it to PNG",
                            path);
     return true;
@@ -272,23 +273,53 @@ static void brighten_pnm(const image *m, uint8_t *rgba)
         rgba[i] = (uint8_t)(rgba[i] < white ? (rgba[i] * 255L + white / 2) / white : 255);
 }
 
-bool wni_image_read(const char *path, wni_image_shape shape, uint8_t *pixels, wni_io_error *error)
+/* RGBA as stored, for free(). */
+static uint8_t *decode(image *m, const char *path, wni_io_error *error)
 {
-    image m = {0};
     uint8_t *rgba = NULL;
-    if (open_image(&m, path, error) &&
-        !(rgba = stbi_load_from_memory(m.file.data, (int)m.file.size, &m.width, &m.height,
-                                       &m.channels, 4)))
+    if (open_image(m, path, error) &&
+        !(rgba = wni_stb_load_rgba(m->file.data, (int)m->file.size, &m->width, &m->height,
+                                   &m->channels)))
         fail_to_decode(path, error);
-    if (rgba && *m.file.data == 'P')
-        brighten_pnm(&m, rgba);
-    free(m.file.data);
-    if (!rgba)
-        return false;
-    view v = upright_view(&m, rgba);
+    if (rgba && *m->file.data == 'P')
+        brighten_pnm(m, rgba);
+    free(m->file.data);
+    return rgba;
+}
+
+static void resize(view v, wni_image_shape shape, uint8_t *pixels)
+{
     for (int row = 0; row < shape.height; row++)
         for (int column = 0; column < shape.width; column++, pixels += shape.channels)
             average(&v, shape, row, column, pixels);
-    stbi_image_free(rgba);
+}
+
+bool wni_image_read(const char *path, wni_image_shape shape, uint8_t *pixels, wni_io_error *error)
+{
+    image m = {0};
+    uint8_t *rgba = decode(&m, path, error);
+    if (!rgba)
+        return false;
+    resize(upright_view(&m, rgba), shape, pixels);
+    free(rgba);
     return true;
+}
+
+uint8_t *wni_image_load(const char *path, wni_image_shape *shape, wni_io_error *error)
+{
+    image m = {0};
+    uint8_t *rgba = decode(&m, path, error);
+    if (!rgba)
+        return NULL;
+    wni_image_shape own = upright_shape(&m);
+    *shape = (wni_image_shape){shape->height ? shape->height : own.height,
+                               shape->width ? shape->width : own.width,
+                               shape->channels ? shape->channels : own.channels};
+    uint8_t *pixels = malloc((size_t)shape->height * shape->width * shape->channels);
+    if (pixels)
+        resize(upright_view(&m, rgba), *shape, pixels);
+    else
+        wni_io_fail_errno(error, "read", path);
+    free(rgba);
+    return pixels;
 }

@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 
 #include "data/images/image.h"
-#include "data/tables/table.h"
+#include "data/names.h"
 
 enum { DEEPEST = 8 };
 
@@ -61,7 +61,7 @@ static bool add_file(wni_image_list *list, char *path, bool wanted)
 static bool add_class(wni_image_list *list, const char *folder_name, int64_t images)
 {
     wni_clean_text clean;
-    char *name = strdup(wni_clean(folder_name, strlen(folder_name), &clean));
+    char *name = strdup(wni_clean_bytes(folder_name, strlen(folder_name), &clean));
     list->classes[list->class_count++] = (struct wni_image_class){name, images};
     return name;
 }

@@ -13,6 +13,12 @@ bool wni_image_measure(const char *path, wni_image_shape *shape, wni_io_error *e
 /* Writes [height, width, channels] bytes: the upright image on white, stretched to that shape. */
 bool wni_image_read(const char *path, wni_image_shape shape, uint8_t *pixels, wni_io_error *error);
 
+/* The same in new memory, for free(). Fields of the shape that are 0 are set to the image's own. */
+uint8_t *wni_image_load(const char *path, wni_image_shape *shape, wni_io_error *error);
+/* Writes such bytes atomically, in the format that the path's ending names, or else as PNG. */
+bool wni_image_write(const char *path, wni_image_shape shape, const uint8_t *pixels,
+                     wni_io_error *error);
+
 /* The images under each folder of a folder, in the order of their names' bytes. Starts as {0}. */
 typedef struct {
     int64_t count, class_count;

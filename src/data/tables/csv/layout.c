@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "data/tables/parse.h"
+#include "data/tables/csv/internal.h"
 
 enum { NONE = -1, MOST_TITLE_ROWS = 200 };
 
@@ -202,7 +202,7 @@ static bool set_columns(layout *l, int64_t header, int64_t data)
         else if (first->quoted && names->count == count - 1 && sample->rows[data].reach == count)
             shift = -1; /* R gives its column of row names no name */
         if (names->count - shift < sample->rows[data].reach)
-            return wni_io_fail(table->text->error, WN_ERROR_FORMAT,
+            return wni_io_fail(table->stream->error, WN_ERROR_FORMAT,
                                "%s: line %" PRId64 " has %" PRId64 " names, and line %" PRId64
                                " has %" PRId64 " cells; see the separator and skip_lines options",
                                table->path, names->line, names->count, sample->rows[data].line,
@@ -211,12 +211,12 @@ static bool set_columns(layout *l, int64_t header, int64_t data)
     }
     free(table->columns);
     if (!(table->columns = calloc((size_t)count, sizeof *table->columns)))
-        return wni_io_fail_errno(table->text->error, "read", table->path);
+        return wni_io_fail_errno(table->stream->error, "read", table->path);
     table->column_count = count;
     for (int64_t k = 0; k < count; k++)
         wni_sample_classify(sample, data, k, &table->columns[k]);
     return name_columns(l, header, shift) ||
-           wni_io_fail_errno(table->text->error, "read", table->path);
+           wni_io_fail_errno(table->stream->error, "read", table->path);
 }
 
 /* Where a row of the sample starts, or with `blanks` the blank rows that come just before it. */
@@ -236,7 +236,7 @@ static bool find_layout(layout *l, wn_header wanted)
 {
     wni_table *table = l->table;
     const wni_sample *sample = &l->sample;
-    wni_io_error *error = table->text->error;
+    wni_io_error *error = table->stream->error;
     table->columns = calloc((size_t)sample->width + 1, sizeof *table->columns);
     l->numeric = calloc((size_t)sample->width + 1, sizeof *l->numeric);
     if (!table->columns || !l->numeric)
@@ -260,7 +260,7 @@ static bool find_layout(layout *l, wn_header wanted)
     table->skipped_line = (header == 0) < data ? sample->rows[header == 0].line : 0;
     if (!set_columns(l, header, data))
         return false;
-    wni_text_skip(table->text, (size_t)(first.at - table->text->held.data));
+    wni_stream_skip(table->stream, (size_t)(first.at - table->stream->held.data));
     return true;
 }
 
@@ -286,13 +286,13 @@ bool wni_table_open(wni_table *table, const char *path, const wn_table_format *f
         return wni_io_fail(error, WN_ERROR_ARGUMENT,
                            "the table format is not valid: the decimal mark is a point or a comma, "
                            "and the separator is a tab, a space or one of ,;|:~^!&*/=@#");
-    wni_text *text = table->text = malloc(sizeof *text);
-    if (!text)
+    wni_stream *stream = table->stream = malloc(sizeof *stream);
+    if (!stream)
         return wni_io_fail_errno(error, "read", path);
-    if (!wni_text_open(text, path, error))
+    if (!wni_stream_open(stream, path, format->encoding, error))
         return false;
-    wni_cursor cursor = {text->held.data, text->held.data + text->held.size, format->separator, 1,
-                         false};
+    wni_cursor cursor = {stream->held.data, stream->held.data + stream->held.size,
+                         format->separator, 1, false};
     while (cursor.line <= format->skip_lines && cursor.at < cursor.end)
         skip_line(&cursor);
     const char *top = cursor.at;
@@ -306,7 +306,7 @@ bool wni_table_open(wni_table *table, const char *path, const wn_table_format *f
         cursor.separator = ';'; /* one column, whose commas and spaces separate nothing */
 
     layout l = {.table = table, .known_name = known_name};
-    if (wni_sample_split(&l.sample, text, &cursor, known_name)) {
+    if (wni_sample_split(&l.sample, stream, &cursor, known_name)) {
         l.start = cursor;
         table->separator = cursor.separator;
         find_layout(&l, format->header);
@@ -327,12 +327,12 @@ void wni_table_close(wni_table *table)
         free(table->columns[k].name);
         json_decref(table->columns[k].codes);
     }
-    for (int64_t i = 0; i < table->block_count; i++)
-        wni_table_block_free(&table->blocks[i]);
-    if (table->text)
-        wni_text_close(table->text);
-    free(table->text);
+    for (int64_t i = 0; i < table->page_count; i++)
+        wni_table_page_free(&table->pages[i]);
+    if (table->stream)
+        wni_stream_close(table->stream);
+    free(table->stream);
     free(table->columns);
-    free(table->blocks);
+    free(table->pages);
     free(table->values);
 }

@@ -1,26 +1,38 @@
 /* Which columns of a table are the inputs and the targets. */
 #include <inttypes.h>
+#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "data/tables/read.h"
+#include "data/tables/pipeline.h"
 
 enum { IGNORED = 1, TEXT = 2, TARGET = 4 };
 
-/* The column of this name; failing that, if `loosely`, the only one whose name is alike; else -1.
- */
-static int64_t find_name(const wni_table *table, const char *name, bool loosely)
+/* A key that several columns share stands for none of them. */
+static void index_names(wni_reading *r)
 {
-    for (int64_t k = 0; k < table->column_count; k++)
-        if (strcmp(table->columns[k].name, name) == 0)
-            return k;
-    int64_t found = -1, count = 0;
-    for (int64_t k = 0; loosely && k < table->column_count; k++)
-        if (wni_alike(table->columns[k].name, name)) {
-            found = k;
-            count++;
-        }
-    return count == 1 ? found : -1;
+    r->names = json_object();
+    r->keys = json_object();
+    for (int64_t k = 0; k < r->table.column_count && !r->ctx->status; k++) {
+        const char *name = r->table.columns[k].name;
+        wni_clean_text key;
+        bool taken = json_object_get(r->keys, wni_name_key(name, &key));
+        if (json_object_set_new_nocheck(r->names, name, json_integer(k)) ||
+            json_object_set_new_nocheck(r->keys, key.text, json_integer(taken ? -1 : k)))
+            wni_fail(r->ctx, WN_ERROR_MEMORY, "out of host memory for the names of the columns");
+    }
+}
+
+/* The column of this name; failing that, if `loosely`, the only one with its key; else -1. */
+static int64_t find_name(wni_reading *r, const char *name, bool loosely)
+{
+    if (!r->names)
+        index_names(r);
+    wni_clean_text key;
+    json_t *place = json_object_get(r->names, name);
+    if (!place && loosely)
+        place = json_object_get(r->keys, wni_name_key(name, &key));
+    return place ? json_integer_value(place) : -1;
 }
 
 static void fail_to_find(wni_reading *r, const char *name, const char *purpose)
@@ -45,15 +57,15 @@ static int64_t take_column(wni_reading *r, const char **list, const char *purpos
     int64_t found = -1;
     for (size_t size = strnlen(start, WNI_CELL_BYTES); found < 0 && size > shortest; size--)
         if (!start[size] || start[size] == ',') {
-            found = find_name(&r->table, wni_clean(start, size, &clean), false);
+            found = find_name(r, wni_clean_bytes(start, size, &clean), false);
             *list = start + size + (start[size] == ',');
         }
     if (found >= 0)
         return found;
     *list = start + shortest + (start[shortest] == ',');
-    const char *name = wni_clean(start, shortest, &clean);
+    const char *name = wni_clean_bytes(start, shortest, &clean);
     bool numeral = *name && !name[strspn(name, "0123456789")];
-    found = find_name(&r->table, name, !numeral);
+    found = find_name(r, name, !numeral);
     if (found < 0 && numeral && strtoll(name, NULL, 10) < r->table.column_count)
         found = strtoll(name, NULL, 10);
     if (found < 0)
@@ -196,7 +208,7 @@ void wni_match_columns(wni_reading *r, bool targets)
         int64_t k = by_name ? column->position : find_place(r, column, i, targets);
         if (by_name &&
             (k >= table->column_count || strcmp(table->columns[k].name, column->name) != 0))
-            k = find_name(table, column->name, true);
+            k = find_name(r, column->name, true);
         if (k < 0 || used[k]) {
             fail_to_find(r, column->name, "as the training table had");
             break;

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "data/tables/parse.h"
+#include "data/tables/csv/internal.h"
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 

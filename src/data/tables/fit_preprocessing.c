@@ -6,7 +6,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "data/tables/read.h"
+#include "data/tables/pipeline.h"
 
 enum { MOST_LABELS = 20, ROWS_A_LABEL = 4, LARGEST_LABEL = 1 << 23, MOST_COMPARED = 1000 };
 
@@ -119,7 +119,7 @@ static bool find_labels(wni_reading *r, wni_binding *b, wni_column *column)
     return true;
 }
 
-void wni_describe_columns(wni_reading *r, wn_task task)
+void wni_fit_preprocessing(wni_reading *r, wn_task task)
 {
     wn_context *ctx = r->ctx;
     moments *all = measure(r);

@@ -1,8 +1,8 @@
-/* What the parts of the table reader share: the stream of text, cells, and values. */
-#ifndef WNI_TABLE_PARSE_H
-#define WNI_TABLE_PARSE_H
+/* What the parts of the parser share: the stream of text, cells, and values. */
+#ifndef WNI_CSV_INTERNAL_H
+#define WNI_CSV_INTERNAL_H
 
-#include "data/tables/table.h"
+#include "data/tables/csv/csv.h"
 
 /* ---- Cells ---- */
 
@@ -38,8 +38,6 @@ bool wni_end_cell(wni_cursor *cursor);
 const char *wni_cell_text(wni_cell cell, wni_clean_text *clean);
 /* The length of the whole rows at the start of text that may go on. */
 size_t wni_whole_rows(const char *text, size_t size, char separator);
-/* Writes a code point as UTF-8, and returns the place after it. */
-char *wni_put_utf8(char *to, uint32_t code);
 
 /* ---- The stream ---- */
 
@@ -48,22 +46,26 @@ typedef struct {
     size_t size, capacity;
 } wni_chunk;
 
-typedef struct wni_text {
+typedef struct wni_stream {
     const char *path;
     wni_io_error *error;
     wni_reader *reader;
-    wni_chunk held; /* read, and not yet taken */
-    bool ended;     /* the file has no more than that */
-    bool utf16, big_endian;
-    uint32_t surrogate; /* the first half of a pair */
-} wni_text;
+    wni_chunk held;       /* read, and not yet taken */
+    bool ended;           /* the file has no more than that */
+    const char *encoding; /* as named or found; NULL for UTF-8 or Windows-1252 */
+    bool named;           /* by the caller, and then an invalid byte is an error */
+    wni_decoder decoder;  /* opened when a byte first needs it */
+    wni_chunk raw;        /* bytes that are still to be decoded */
+    int64_t position;     /* of those in the file */
+} wni_stream;
 
 /* Holds the start of the file, as a sample. */
-bool wni_text_open(wni_text *text, const char *path, wni_io_error *error);
-void wni_text_skip(wni_text *text, size_t bytes);
+bool wni_stream_open(wni_stream *stream, const char *path, const char *encoding,
+                     wni_io_error *error);
+void wni_stream_skip(wni_stream *stream, size_t bytes);
 /* Exchanges the chunk's memory for the next whole rows. False at the end or after an error. */
-bool wni_text_take(wni_text *text, char separator, wni_chunk *chunk);
-void wni_text_close(wni_text *text);
+bool wni_stream_take(wni_stream *stream, char separator, wni_chunk *chunk);
+void wni_stream_close(wni_stream *stream);
 
 /* ---- Values ---- */
 
@@ -75,7 +77,7 @@ enum { WNI_NUMBER_STYLES = 3 << WNI_POINT, WNI_DATE_STYLES = 3 << WNI_DAY_FIRST 
  * seconds since 1970. */
 bool wni_read_value(const char *text, int style, double *value, char unit[WNI_UNIT_BYTES]);
 
-void wni_table_block_free(wni_table_block *block);
+void wni_table_page_free(wni_table_page *page);
 
 /* ---- The sample ---- */
 
@@ -98,7 +100,7 @@ typedef struct {
 
 /* Splits the held text from the cursor on, and finds the separator if the cursor has none: if
  * possible, one that makes a cell of `known_name`. */
-bool wni_sample_split(wni_sample *sample, const wni_text *text, wni_cursor *cursor,
+bool wni_sample_split(wni_sample *sample, const wni_stream *stream, wni_cursor *cursor,
                       const char *known_name);
 /* Whether a row has a cell of this text, which may be NULL. */
 bool wni_sample_holds(const wni_sample *sample, int64_t row, const char *text);

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "data/tables/parse.h"
+#include "data/tables/csv/internal.h"
 
 enum { TRIAL_CELLS = 4000, TRIAL_ROWS = 8, TRIAL_COLUMNS = 64, MOST_COLUMNS = 2000000 };
 
@@ -35,7 +35,8 @@ static int64_t usual_width(const wni_sample *sample)
     return width;
 }
 
-static bool split(wni_sample *sample, const wni_text *text, wni_cursor cursor, int64_t most_cells)
+static bool split(wni_sample *sample, const wni_stream *stream, wni_cursor cursor,
+                  int64_t most_cells)
 {
     sample->cell_count = sample->row_count = 0;
     bool after_blank = false;
@@ -44,24 +45,25 @@ static bool split(wni_sample *sample, const wni_text *text, wni_cursor cursor, i
         wni_sample_row row = {cursor.at, cursor.line, sample->cell_count, 0, 0, 0, after_blank};
         for (bool more = true; more;) {
             if (row.count == MOST_COLUMNS)
-                return wni_io_fail(text->error, WN_ERROR_FORMAT,
+                return wni_io_fail(stream->error, WN_ERROR_FORMAT,
                                    "%s: line %lld has over %d cells; if '%c' does not separate "
                                    "them, set the separator option",
-                                   text->path, (long long)row.line, MOST_COLUMNS, cursor.separator);
+                                   stream->path, (long long)row.line, MOST_COLUMNS,
+                                   cursor.separator);
             if (!(sample->cells = grow(sample->cells, sample->cell_count, sizeof(wni_cell))))
-                return wni_io_fail_errno(text->error, "read", text->path);
+                return wni_io_fail_errno(stream->error, "read", stream->path);
             wni_cell *cell = &sample->cells[sample->cell_count++];
             more = wni_next_cell(&cursor, cell);
             row.count++;
             row.filled += cell->size > 0;
             row.reach = cell->size ? row.count : row.reach;
         }
-        if (!text->ended && sample->row_count && cursor.at > cursor.end)
+        if (!stream->ended && sample->row_count && cursor.at > cursor.end)
             break; /* the rest of this row is still to be read */
         if ((after_blank = !row.filled))
             continue;
         if (!(sample->rows = grow(sample->rows, sample->row_count, sizeof row)))
-            return wni_io_fail_errno(text->error, "read", text->path);
+            return wni_io_fail_errno(stream->error, "read", stream->path);
         sample->rows[sample->row_count++] = row;
     }
     sample->width = usual_width(sample);
@@ -109,7 +111,7 @@ static double merit(const wni_sample *sample, const char *known_name)
     return sample->width > 1 ? named + regular / rows + 0.5 * numbers / cells : 0;
 }
 
-bool wni_sample_split(wni_sample *sample, const wni_text *text, wni_cursor *cursor,
+bool wni_sample_split(wni_sample *sample, const wni_stream *stream, wni_cursor *cursor,
                       const char *known_name)
 {
     /* Commas also mark decimals, and spaces stand in any text, so these two need more evidence. */
@@ -123,7 +125,7 @@ bool wni_sample_split(wni_sample *sample, const wni_text *text, wni_cursor *curs
         for (size_t i = 0; i < sizeof candidates / sizeof *candidates; i++) {
             wni_cursor trial = *cursor;
             trial.separator = candidates[i].separator;
-            if (!split(sample, text, trial, TRIAL_CELLS))
+            if (!split(sample, stream, trial, TRIAL_CELLS))
                 return false;
             double score =
                 merit(sample, trial.separator == ' ' ? NULL : known_name) - candidates[i].doubt;
@@ -133,7 +135,7 @@ bool wni_sample_split(wni_sample *sample, const wni_text *text, wni_cursor *curs
             }
         }
     }
-    return split(sample, text, *cursor, INT64_MAX);
+    return split(sample, stream, *cursor, INT64_MAX);
 }
 
 /* ---- Columns ---- */
@@ -143,9 +145,9 @@ typedef struct {
     int64_t fits[WNI_STYLES]; /* how many of them each style reads, with the column's unit */
     int64_t lead;             /* of the column's unit over all others, in a majority vote */
     bool fractions, other_unit;
-} tally;
+} census;
 
-static void count_cell(tally *t, const char *text, wni_table_column *column, bool voting)
+static void count_cell(census *t, const char *text, wni_table_column *column, bool voting)
 {
     double value;
     char unit[WNI_UNIT_BYTES];
@@ -165,10 +167,10 @@ static void count_cell(tally *t, const char *text, wni_table_column *column, boo
     }
 }
 
-static tally count_column(const wni_sample *sample, int64_t from, int64_t index,
-                          wni_table_column *column, bool voting)
+static census count_column(const wni_sample *sample, int64_t from, int64_t index,
+                           wni_table_column *column, bool voting)
 {
-    tally t = {0};
+    census t = {0};
     wni_clean_text clean;
     for (int64_t i = from; i < sample->row_count; i++) {
         const char *text = wni_sample_text(sample, i, index, &clean);
@@ -182,7 +184,7 @@ void wni_sample_classify(const wni_sample *sample, int64_t from, int64_t index,
                          wni_table_column *column)
 {
     *column = (wni_table_column){0};
-    tally t = count_column(sample, from, index, column, true);
+    census t = count_column(sample, from, index, column, true);
     if (t.other_unit)
         t = count_column(sample, from, index, column, false);
     int64_t best = 0;

@@ -5,7 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "data/tables/read.h"
+#include "data/tables/pipeline.h"
+#include "runtime/quota.h"
 
 /* Writes a cell's features, and returns the place after them. `value` is a number, a category or
  * -1 for an unknown one, or NaN. */
@@ -110,7 +111,7 @@ static bool load_table(wni_reading *r)
 {
     wni_table *table = &r->table;
     if (!r->ctx->status)
-        wni_table_load(table, wni_host_threads(r->ctx), &r->error);
+        wni_table_load(table, wni_thread_count(&r->ctx->options), &r->error);
     wni_relay(r->ctx, &r->error);
     if (table->skipped_line)
         wni_tell(r->ctx,
@@ -131,6 +132,8 @@ static void close_table(wni_reading *r)
     }
     free(r->bindings);
     free(r->parts);
+    json_decref(r->names);
+    json_decref(r->keys);
     wni_table_close(&r->table);
     wni_preprocessing_release(r->p);
 }
@@ -147,9 +150,9 @@ static wn_dataset *read_table(wni_reading *r, const char *path, const wn_table_o
     if (load_table(r) && !r->p)
         wni_leave_out_columns(r);
     if (!ctx->status)
-        wni_sort_rows(r, &o->split);
+        wni_assign_parts(r, &o->split);
     if (!ctx->status && !r->p)
-        wni_describe_columns(r, o->task);
+        wni_fit_preprocessing(r, o->task);
     if (ctx->status)
         return NULL;
     wn_tensor *inputs[2], *targets[2];
@@ -194,7 +197,7 @@ wn_tensor *wn_predict_table(const wn_model *model, const char *path, const wn_ta
     if (open_table(&r, path, format ? format : &(wn_table_format){0}, NULL, true))
         wni_match_columns(&r, false);
     if (load_table(&r))
-        wni_sort_rows(&r, NULL);
+        wni_assign_parts(&r, NULL);
     if (!ctx->status)
         encode(&r, inputs, none);
     close_table(&r);
@@ -204,7 +207,7 @@ wn_tensor *wn_predict_table(const wn_model *model, const char *path, const wn_ta
 static double read_lone_cell(wn_context *ctx, const wni_column *column, const char *cell)
 {
     wni_clean_text clean;
-    const char *text = cell ? wni_clean(cell, strlen(cell), &clean) : "";
+    const char *text = cell ? wni_clean_bytes(cell, strlen(cell), &clean) : "";
     double value = NAN;
     bool date;
     if (!column->category_count && (!wni_lone_number(text, &value, &date) ||

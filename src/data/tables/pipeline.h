@@ -1,13 +1,13 @@
-/* A table on its way to the device, in four steps:
- *   1. choose.c binds the file's columns to inputs and targets, and the rows are loaded;
- *   2. survey.c leaves out useless columns and incomplete rows;
- *   3. describe.c makes the preprocessing from the training rows, unless one was given;
- *   4. table.c applies it. */
-#ifndef WNI_READERS_TABLE_H
-#define WNI_READERS_TABLE_H
+/* A table on its way from the parser in csv/ to the device, in four steps:
+ *   1. choose_columns.c binds the file's columns to inputs and targets, and the rows are parsed;
+ *   2. filter.c leaves out useless columns and incomplete rows;
+ *   3. fit_preprocessing.c makes the preprocessing from the training rows, unless one was given;
+ *   4. encode.c applies it. */
+#ifndef WNI_TABLE_PIPELINE_H
+#define WNI_TABLE_PIPELINE_H
 
 #include "data/readers.h"
-#include "data/tables/table.h"
+#include "data/tables/csv/csv.h"
 
 /* A column of the file that is in use. */
 typedef struct {
@@ -26,6 +26,7 @@ typedef struct {
     wn_context *ctx;
     wni_table table;
     wni_io_error error;
+    struct json_t *names, *keys; /* the columns' places by name and by wni_name_key, once needed */
     int64_t count;
     wni_binding *bindings; /* the inputs, then the targets */
     uint8_t *parts;        /* of each row */
@@ -39,9 +40,9 @@ void wni_match_columns(wni_reading *r, bool targets);
 
 void wni_leave_out_columns(wni_reading *r);
 /* Sets the parts. If `split` is NULL, incomplete rows are only reported, and all rows are kept. */
-void wni_sort_rows(wni_reading *r, const wn_split_options *split);
+void wni_assign_parts(wni_reading *r, const wn_split_options *split);
 
-void wni_describe_columns(wni_reading *r, wn_task task);
+void wni_fit_preprocessing(wni_reading *r, wn_task task);
 /* Sets the categories of the bindings that hold text. */
 void wni_map_categories(wni_reading *r);
 

@@ -1,12 +1,15 @@
-/* Data sets from folders of images, and predictions for image files. */
+/* Data sets from folders of images, predictions for image files, and single images as tensors. */
 #include <inttypes.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "data/images/image.h"
 #include "data/readers.h"
+#include "runtime/parallel.h"
+#include "runtime/quota.h"
 
-enum { LARGEST_KEPT = 128 * 128, USUAL_SIDE = 32, LONGEST_SIDE = 4096 };
+enum { LARGEST_KEPT = 128 * 128, USUAL_SIDE = 32, LONGEST_SIDE = 4096, MOST_WRITTEN = 1 << 28 };
 
 /* Runs `work` on each image, on all threads. The first image to fail gives the error. */
 typedef struct job {
@@ -28,23 +31,34 @@ static bool read_one(const job *j, int64_t index, wni_io_error *error)
                           error);
 }
 
+typedef struct {
+    const job *job;
+    pthread_mutex_t lock; /* over these two: */
+    int64_t failed;
+    wni_io_error error;
+} running_job;
+
+static void run_part(const void *arguments, const wni_machine *machine, int64_t first, int64_t end)
+{
+    (void)machine;
+    running_job *r = (running_job *)arguments;
+    wni_io_error error = {0};
+    while (first < end && r->job->work(r->job, first, &error))
+        first++;
+    pthread_mutex_lock(&r->lock);
+    if (first < end && first < r->failed) {
+        r->failed = first;
+        r->error = error;
+    }
+    pthread_mutex_unlock(&r->lock);
+}
+
 static bool run(wn_context *ctx, const job *j, int64_t count)
 {
-    wni_io_error first = {0};
-    int64_t failed = count;
-#pragma omp parallel for schedule(dynamic) num_threads(wni_host_threads(ctx)) if (count > 1)
-    for (int64_t i = 0; i < count; i++) {
-        wni_io_error error;
-        error.status = WN_OK;
-        if (j->work(j, i, &error))
-            continue;
-#pragma omp critical(wni_first_bad_image)
-        if (i < failed) {
-            failed = i;
-            first = error;
-        }
-    }
-    return wni_relay(ctx, &first);
+    running_job r = {j, PTHREAD_MUTEX_INITIALIZER, .failed = count};
+    wni_parallel_for_once(wni_thread_count(&ctx->options), count, run_part, &r);
+    pthread_mutex_destroy(&r.lock);
+    return wni_relay(ctx, &r.error);
 }
 
 /* Gives [count, height, width, channels], and each image's mean value from 0 to 1. */
@@ -172,16 +186,22 @@ static wn_dataset *read_images(wn_context *ctx, wni_preprocessing *p, const wni_
     return wni_dataset_with(pixels, labels, p);
 }
 
-wn_dataset *wn_read_images(wn_context *ctx, const char *folder, const wn_image_options *options)
+static wn_image_options checked(wn_context *ctx, const wn_image_options *options)
 {
-    if (!wni_ready(ctx, __func__))
-        return NULL;
     wn_image_options o = options ? *options : (wn_image_options){0};
     if ((unsigned)o.height > LONGEST_SIDE || (unsigned)o.width > LONGEST_SIDE ||
         !o.height != !o.width || (o.channels && o.channels != 1 && o.channels != 3))
         wni_fail(ctx, WN_ERROR_ARGUMENT,
                  "the shape is %d x %d x %d; give both sides, of up to %d, and 1 or 3 channels",
                  o.height, o.width, o.channels, LONGEST_SIDE);
+    return o;
+}
+
+wn_dataset *wn_read_images(wn_context *ctx, const char *folder, const wn_image_options *options)
+{
+    if (!wni_ready(ctx, __func__))
+        return NULL;
+    wn_image_options o = checked(ctx, options);
     wni_preprocessing *p = o.like ? wni_preprocessing_hold(wni_preprocessing_of(ctx, o.like, true))
                                   : wni_preprocessing_new(ctx);
     wni_image_list list = {0};
@@ -218,4 +238,50 @@ wn_tensor *wn_predict_images(const wn_model *model, const char *const *paths, in
                              : "the invert option swaps dark and light");
     free(brightness);
     return wni_end(ctx, wni_answer(model, pixels));
+}
+
+wn_tensor *wn_read_image(wn_context *ctx, const char *path, const wn_image_options *options)
+{
+    if (!wni_ready(ctx, __func__))
+        return NULL;
+    wn_image_options o = checked(ctx, options);
+    const wni_preprocessing *p = o.like ? wni_preprocessing_of(ctx, o.like, true) : NULL;
+    if (p)
+        o = (wn_image_options){p->image.height, p->image.width, p->image.channels, NULL};
+    wni_image_shape shape = {o.height, o.width, o.channels};
+    wni_io_error error = {0};
+    uint8_t *pixels = ctx->status ? NULL : wni_image_load(path, &shape, &error);
+    wni_relay(ctx, &error);
+    wni_begin(ctx);
+    wn_tensor *image =
+        wn_tensor_from_uint8(ctx, WN_SHAPE(shape.height, shape.width, shape.channels), pixels);
+    free(pixels);
+    return wni_end(ctx, image);
+}
+
+wn_status wn_write_image(const wn_tensor *image, const char *path)
+{
+    wn_context *ctx = WNI_OPERANDS(__func__, image);
+    if (!ctx)
+        return wni_refusal(image);
+    const wn_shape *s = &image->shape;
+    int64_t channels = s->rank == 3 ? s->dims[2] : s->rank == 2;
+    if ((channels != 1 && channels != 3) || !image->count || image->count > MOST_WRITTEN ||
+        wni_max(s->dims[0], s->dims[1]) > UINT16_MAX)
+        return wni_fail(ctx, WN_ERROR_SHAPE,
+                        "the image has shape %s; give [height, width] or [height, width, 1 or 3], "
+                        "with sides of 1 to 65535 and up to 2^28 values",
+                        wni_show(s).text);
+    uint8_t *pixels = wni_calloc(ctx, (size_t)image->count, 1);
+    wni_begin(ctx);
+    if (image->dtype != WN_UINT8) /* the cast drops the fraction, and saturates */
+        image = wn_cast(wn_add_scalar(wn_mul_scalar(image, 255), 0.5f), WN_UINT8);
+    wni_io_error error = {0};
+    if (!wn_get_uint8(image, pixels, wn_count(image)) && !ctx->status && !ctx->muted)
+        wni_image_write(path, (wni_image_shape){(int)s->dims[0], (int)s->dims[1], (int)channels},
+                        pixels, &error);
+    free(pixels);
+    wni_end(ctx, NULL);
+    wni_relay(ctx, &error);
+    return ctx->status;
 }

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "data/tables/read.h"
+#include "data/tables/pipeline.h"
 
 enum { MOST_CATEGORIES = 1000, FEW_TEXTS = 20 };
 
@@ -137,7 +137,7 @@ static void find_incomplete(wni_reading *r, bool dropping)
     free(gaps);
 }
 
-void wni_sort_rows(wni_reading *r, const wn_split_options *split)
+void wni_assign_parts(wni_reading *r, const wn_split_options *split)
 {
     int64_t rows = r->table.rows;
     if (!(r->parts = wni_calloc(r->ctx, (size_t)rows, 1)))

@@ -1,5 +1,5 @@
 /* Reading all rows. Each thread takes the next chunk of text in turn, parses it into doubles of its
- * own, and packs them into a block, so the file is never in memory as a whole. */
+ * own, and packs them into a page, so the file is never in memory as a whole. */
 #define _DEFAULT_SOURCE /* NOLINT(bugprone-reserved-identifier): for MAP_ANONYMOUS */
 #include <inttypes.h>
 #include <jansson.h>
@@ -10,7 +10,8 @@
 #include <strings.h>
 #include <sys/mman.h>
 
-#include "data/tables/parse.h"
+#include "data/tables/csv/internal.h"
+#include "runtime/parallel.h"
 
 enum { MOST_THREADS = 16 };         /* one reads at a time, which keeps no more busy */
 enum { MOST_CATEGORIES = 1 << 24 }; /* a float holds their codes exactly */
@@ -18,9 +19,9 @@ static const double LARGEST = 1e38; /* and the difference of two of these */
 
 typedef struct {
     wni_table *table;
-    pthread_mutex_t lock; /* over the text, the list of blocks, the codes and the fields below */
-    int64_t total_line;   /* within the last block */
-    int64_t failed_block; /* the first that failed, or -1 */
+    pthread_mutex_t lock; /* over the text, the list of pages, the codes and the fields below */
+    int64_t total_line;   /* within the last page */
+    int64_t failed_page;  /* the first that failed, or -1 */
     int64_t failed_line;
     wni_io_error failure;
 } shared;
@@ -191,12 +192,12 @@ static bool at_totals(wni_cursor cursor)
     if ((*word | 0x20) != 't' && (*word | 0x20) != 's' && (*word | 0x20) != 'g')
         return false;
     wni_cell cell;
-    wni_clean_text clean;
+    wni_clean_text clean, key;
     bool more = wni_next_cell(&cursor, &cell), found = false;
-    wni_cell_text(cell, &clean);
-    static const char *const words[] = {"total", "totals", "grand total", "sum"};
+    wni_name_key(wni_cell_text(cell, &clean), &key);
+    static const char *const words[] = {"total", "totals", "grandtotal", "sum"};
     for (size_t i = 0; i < sizeof words / sizeof *words; i++)
-        found |= wni_alike(clean.text, words[i]);
+        found |= strcmp(key.text, words[i]) == 0;
     while (found && more)
         more = wni_next_cell(&cursor, &cell);
     return found && cursor.at + strspn(cursor.at, " \t\r\n,;|\"") >= cursor.end;
@@ -230,7 +231,7 @@ static bool merge_codes(parser *p, const wni_table_column *column)
 
 /* A slot's origin is its value nearest to zero, so no value ends up less exact than as a plain
  * float. The memory is mapped, because free() would keep it from the system. */
-static bool pack(parser *p, wni_table_block *block)
+static bool pack(parser *p, wni_table_page *page)
 {
     size_t slots = (size_t)p->table->slots, rows = (size_t)p->rows;
     size_t bytes = slots * sizeof(double) + rows * (slots * sizeof(float) + sizeof(int32_t));
@@ -249,30 +250,30 @@ static bool pack(parser *p, wni_table_block *block)
             offsets[i * slots + k] = (float)(p->values[i * slots + k] - origins[k]);
         lines[i] = p->lines[i];
     }
-    *block = (wni_table_block){p->rows, 0, p->cursor.line, origins, offsets, lines, bytes};
+    *page = (wni_table_page){p->rows, 0, p->cursor.line, origins, offsets, lines, bytes};
     return true;
 }
 
-/* Takes the next chunk and gives it a place in the list of blocks. -1 if there is none. */
+/* Takes the next chunk and gives it a place in the list of pages. -1 if there is none. */
 static int64_t take_chunk(shared *s, parser *p, bool *last)
 {
     wni_table *table = s->table;
-    wni_text *text = table->text;
-    int64_t index = table->block_count;
-    if (s->failed_block >= 0 || !wni_text_take(text, table->separator, &p->chunk))
+    wni_stream *stream = table->stream;
+    int64_t index = table->page_count;
+    if (s->failed_page >= 0 || !wni_stream_take(stream, table->separator, &p->chunk))
         return -1;
-    wni_table_block *blocks = table->blocks;
-    if (!(index & (index - 1)) && !(blocks = realloc(blocks, (2 * index + 1) * sizeof *blocks))) {
-        wni_io_fail_errno(text->error, "read", table->path);
+    wni_table_page *pages = table->pages;
+    if (!(index & (index - 1)) && !(pages = realloc(pages, (2 * index + 1) * sizeof *pages))) {
+        wni_io_fail_errno(stream->error, "read", table->path);
         return -1;
     }
-    table->blocks = blocks;
-    blocks[table->block_count++] = (wni_table_block){0};
-    *last = text->ended && !text->held.size;
+    table->pages = pages;
+    pages[table->page_count++] = (wni_table_page){0};
+    *last = stream->ended && !stream->held.size;
     return index;
 }
 
-static void parse_chunk(shared *s, parser *p, bool last, wni_table_block *block)
+static void parse_chunk(shared *s, parser *p, bool last, wni_table_page *page)
 {
     const wni_table *table = s->table;
     p->rows = 0;
@@ -297,23 +298,26 @@ static void parse_chunk(shared *s, parser *p, bool last, wni_table_block *block)
             pthread_mutex_unlock(&s->lock);
         }
     if (good)
-        pack(p, block);
+        pack(p, page);
 }
 
-static void work(shared *s)
+/* What each thread does. */
+static void work(const void *arguments, const wni_machine *machine, int64_t first, int64_t end)
 {
+    (void)machine, (void)first, (void)end;
+    shared *s = (shared *)arguments;
     parser p = {.table = s->table};
     int64_t index;
     bool last;
     pthread_mutex_lock(&s->lock);
     while ((index = take_chunk(s, &p, &last)) >= 0) {
         pthread_mutex_unlock(&s->lock);
-        wni_table_block block = {0};
-        parse_chunk(s, &p, last, &block);
+        wni_table_page page = {0};
+        parse_chunk(s, &p, last, &page);
         pthread_mutex_lock(&s->lock);
-        s->table->blocks[index] = block;
-        if (p.error.status && (s->failed_block < 0 || index < s->failed_block)) {
-            s->failed_block = index;
+        s->table->pages[index] = page;
+        if (p.error.status && (s->failed_page < 0 || index < s->failed_page)) {
+            s->failed_page = index;
             s->failed_line = p.row_line;
             s->failure = p.error;
         }
@@ -339,50 +343,48 @@ bool wni_table_load(wni_table *table, int threads, wni_io_error *error)
         return wni_io_fail(error, WN_ERROR_ARGUMENT, "every column of %s is ignored", table->path);
     if (!(table->values = calloc((size_t)table->slots, sizeof(double))))
         return wni_io_fail_errno(error, "read", table->path);
-    shared s = {table, PTHREAD_MUTEX_INITIALIZER, .total_line = -1, .failed_block = -1};
-    (void)threads; /* without OpenMP */
-#pragma omp parallel num_threads(threads < MOST_THREADS ? threads                                  \
-                                                        : MOST_THREADS) if (!table->text->ended)
-    work(&s);
+    shared s = {table, PTHREAD_MUTEX_INITIALIZER, .total_line = -1, .failed_page = -1};
+    threads = table->stream->ended ? 1 : (int)wni_min(threads, MOST_THREADS);
+    wni_parallel_for_once(threads, threads, work, &s);
     pthread_mutex_destroy(&s.lock);
 
     int64_t line = table->data_line;
-    for (int64_t i = 0; i < table->block_count; i++) {
-        if (i == s.failed_block)
+    for (int64_t i = 0; i < table->page_count; i++) {
+        if (i == s.failed_page)
             return wni_io_fail(error, s.failure.status, "%s, line %" PRId64 "%s", table->path,
                                line + s.failed_line, s.failure.message);
-        table->blocks[i].first_line = line;
+        table->pages[i].first_line = line;
         table->total_line = s.total_line < 0 ? 0 : line + s.total_line;
-        table->rows += table->blocks[i].rows;
-        line += table->blocks[i].line_count;
+        table->rows += table->pages[i].rows;
+        line += table->pages[i].line_count;
     }
     return !error->status;
 }
 
 bool wni_table_next(wni_table *table, wni_walk *walk)
 {
-    wni_table_block *block = table->blocks + walk->block;
-    for (; walk->block < table->block_count && walk->taken == block->rows; walk->block++, block++) {
+    wni_table_page *page = table->pages + walk->page;
+    for (; walk->page < table->page_count && walk->taken == page->rows; walk->page++, page++) {
         walk->taken = 0;
         if (walk->last_pass)
-            wni_table_block_free(block);
+            wni_table_page_free(page);
     }
-    if (walk->block == table->block_count)
+    if (walk->page == table->page_count)
         return false;
-    const float *offsets = block->offsets + walk->taken * table->slots;
+    const float *offsets = page->offsets + walk->taken * table->slots;
     for (int64_t k = 0; k < table->slots; k++)
-        table->values[k] = block->origins[k] + offsets[k];
-    int32_t line = block->lines[walk->taken++];
+        table->values[k] = page->origins[k] + offsets[k];
+    int32_t line = page->lines[walk->taken++];
     walk->is_short = line < 0;
-    walk->line = block->first_line + (line < 0 ? ~line : line);
+    walk->line = page->first_line + (line < 0 ? ~line : line);
     walk->row = walk->passed++;
     walk->values = table->values;
     return true;
 }
 
-void wni_table_block_free(wni_table_block *block)
+void wni_table_page_free(wni_table_page *page)
 {
-    if (block->origins)
-        munmap(block->origins, block->bytes);
-    block->origins = NULL;
+    if (page->origins)
+        munmap(page->origins, page->bytes);
+    page->origins = NULL;
 }

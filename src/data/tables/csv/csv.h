@@ -1,12 +1,13 @@
-/* Tables in text files. wni_table_open looks at the start of the file and lists the columns; the
- * caller may change their kinds; wni_table_load then reads every row, on several threads. */
-#ifndef WNI_TABLE_H
-#define WNI_TABLE_H
+/* The parser of CSV and its kin. wni_table_open looks at the start of the file and lists the
+ * columns; the caller may change their kinds; wni_table_load then reads every row, on several
+ * threads. */
+#ifndef WNI_CSV_H
+#define WNI_CSV_H
 
-#include "io/io.h"
+#include "data/names.h"
 #include "warpnet/tables.h"
 
-enum { WNI_UNIT_BYTES = 12, WNI_CELL_BYTES = 1000 };
+enum { WNI_UNIT_BYTES = 12 };
 
 typedef enum { WNI_SKIPPED, WNI_NUMBERS, WNI_TEXT } wni_table_kind;
 
@@ -21,8 +22,8 @@ typedef struct {
     struct json_t *codes;      /* text: an object that numbers the categories, in no fixed order */
 } wni_table_column;
 
-/* Some rows. A value is its slot's origin plus a float: half the memory of doubles, and a column
- * of timestamps still keeps its detail. */
+/* The rows of one chunk of the file. A value is its slot's origin plus a float: half the memory of
+ * doubles, and a column of timestamps still keeps its detail. */
 typedef struct {
     int64_t rows;
     int64_t first_line, line_count;
@@ -30,7 +31,7 @@ typedef struct {
     float *offsets; /* [rows, slots] */
     int32_t *lines; /* of each row, after first_line; complemented if the row is short of cells */
     size_t bytes;
-} wni_table_block;
+} wni_table_page;
 
 typedef struct {
     const char *path;
@@ -45,10 +46,10 @@ typedef struct {
     int64_t skipped_line; /* the first one above the data that is neither blank nor the header */
     int64_t total_line;   /* a last row of totals, which is left out */
 
-    int64_t slots, rows, block_count;
-    wni_table_block *blocks;
+    int64_t slots, rows, page_count;
+    wni_table_page *pages;
     double *values; /* of the row that a walk has reached */
-    struct wni_text *text;
+    struct wni_stream *stream;
 } wni_table;
 
 /* A row that holds `known_name`, if that is not NULL, is taken for the header. `path` and `error`
@@ -65,20 +66,11 @@ typedef struct {
     int64_t row, line;
     bool is_short;
     const double *values; /* by slot: numbers, the codes of categories, or NaN if missing */
-    int64_t block, taken, passed;
+    int64_t page, taken, passed;
 } wni_walk;
 
 bool wni_table_next(wni_table *table, wni_walk *walk);
 
-/* Whether two texts differ at most in letter case, spaces and punctuation. */
-bool wni_alike(const char *a, const char *b);
-/* The form in which names and categories are kept: trimmed UTF-8 with composed accents, from the
- * first WNI_CELL_BYTES of the bytes. Bytes that are not UTF-8 are read as Windows-1252. */
-typedef struct {
-    char text[3 * WNI_CELL_BYTES + 1];
-} wni_clean_text;
-
-const char *wni_clean(const char *bytes, size_t size, wni_clean_text *clean);
 /* Reads digits with a sign, this decimal mark and an exponent. Returns their end, or NULL. */
 const char *wni_plain_number(const char *text, char mark, double *value);
 /* A cell on its own: a number with a decimal point, a date with the year first, or NaN if it is

@@ -1,0 +1,41 @@
+/* Writing an image file. stb_image_write encodes it; its functions are static, so that they cannot
+ * clash with a copy in the user's program. */
+#include <string.h>
+#include <strings.h>
+
+#include "data/images/image.h"
+
+#ifndef __clang_analyzer__
+#define STB_IMAGE_WRITE_STATIC
+#define STB_IMAGE_WRITE_IMPLEMENTATION
+#endif
+#include <stb_image_write.h>
+
+enum { JPEG_QUALITY = 95 };
+
+static void put_bytes(void *stream, void *bytes, int count)
+{
+    fwrite(bytes, 1, (size_t)count, stream);
+}
+
+bool wni_image_write(const char *path, wni_image_shape s, const uint8_t *pixels,
+                     wni_io_error *error)
+{
+    wni_writer writer;
+    if (!wni_writer_open(&writer, path, error))
+        return false;
+    const char *ending = strrchr(path, '.') ? strrchr(path, '.') : "";
+    FILE *to = writer.stream;
+    bool encoded;
+    if (strcasecmp(ending, ".jpg") == 0 || strcasecmp(ending, ".jpeg") == 0)
+        encoded = stbi_write_jpg_to_func(put_bytes, to, s.width, s.height, s.channels, pixels,
+                                         JPEG_QUALITY);
+    else if (strcasecmp(ending, ".bmp") == 0)
+        encoded = stbi_write_bmp_to_func(put_bytes, to, s.width, s.height, s.channels, pixels);
+    else
+        encoded = stbi_write_png_to_func(put_bytes, to, s.width, s.height, s.channels, pixels, 0);
+    if (encoded)
+        return wni_writer_commit(&writer, error);
+    wni_writer_discard(&writer);
+    return wni_io_fail(error, WN_ERROR_MEMORY, "out of host memory to encode %s", path);
+}

@@ -1,0 +1,209 @@
+/* The measures that people judge a model by. They need sorting and doubles, and are taken seldom,
+ * so the outputs come to the host. */
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "data/preprocessing.h"
+#include "train/metrics.h"
+
+enum { ROWS_AT_ONCE = 1 << 13 };
+
+static const wn_scores NONE = {0, NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN};
+
+typedef struct {
+    int64_t rows, width;
+    float *outputs, *targets; /* for classes: log probabilities, and labels */
+} answers;
+
+static int ascending(const void *a, const void *b)
+{
+    return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
+}
+
+/* How many of the sorted values lie below x, or with `or_equal` not above it. */
+static int64_t count_below(const float *sorted, int64_t count, float x, bool or_equal)
+{
+    int64_t low = 0;
+    while (low < count) {
+        int64_t middle = (low + count) / 2;
+        if (sorted[middle] < x || (or_equal && sorted[middle] == x))
+            low = middle + 1;
+        else
+            count = middle;
+    }
+    return low;
+}
+
+/* What ranks the rows for class k. Of two classes it is the log odds, which never round to a tie as
+ * probabilities near 1 do. */
+static float evidence(const answers *a, int64_t row, int64_t k)
+{
+    const float *logs = a->outputs + row * a->width;
+    return a->width == 2 ? logs[k] - logs[1 - k] : logs[k];
+}
+
+/* The chance that a row of class k ranks above a row of another, where a tie counts half. */
+static double auc_of(const answers *a, int64_t k, float *sorted)
+{
+    int64_t members = 0;
+    for (int64_t i = 0; i < a->rows; i++)
+        if (a->targets[i] == (float)k)
+            sorted[members++] = evidence(a, i, k);
+    qsort(sorted, (size_t)members, sizeof *sorted, ascending);
+    double lost = 0;
+    for (int64_t i = 0; i < a->rows; i++)
+        for (int ties = 0; ties < 2 && a->targets[i] != (float)k; ties++)
+            lost += 0.5 * (double)count_below(sorted, members, evidence(a, i, k), ties);
+    return 1 - lost / ((double)members * (double)(a->rows - members));
+}
+
+static void score_classes(wn_context *ctx, const answers *a, wn_scores *s)
+{
+    struct {
+        double members, guesses, hits;
+    } *classes = wni_calloc(ctx, (size_t)a->width, sizeof *classes);
+    float *scratch = wni_calloc(ctx, (size_t)a->rows, sizeof *scratch);
+    s->accuracy = s->log_loss = s->auc = s->f1 = s->precision = s->recall = 0;
+    for (int64_t i = 0; classes && scratch && i < a->rows && !ctx->status; i++) {
+        const float *logs = a->outputs + i * a->width;
+        int64_t label = (int64_t)a->targets[i], guess = 0;
+        if (label < 0 || label >= a->width) {
+            wni_fail(ctx, WN_ERROR_VALUE,
+                     "row %" PRId64 " has label %" PRId64 ", and there are %" PRId64 " outputs", i,
+                     label, a->width);
+            break;
+        }
+        for (int64_t k = 1; k < a->width; k++)
+            guess = logs[k] > logs[guess] ? k : guess;
+        classes[label].members++;
+        classes[guess].guesses++;
+        classes[label].hits += guess == label;
+        s->accuracy += guess == label;
+        s->log_loss -= logs[label];
+    }
+    double occurring = 0, ranked = 0;
+    for (int64_t k = a->width == 2; classes && scratch && k < a->width && !ctx->status; k++) {
+        double members = classes[k].members, guesses = classes[k].guesses, hits = classes[k].hits;
+        occurring += members + guesses > 0;
+        ranked += members > 0;
+        s->f1 += 2 * hits / fmax(1, members + guesses);
+        s->precision += hits / fmax(1, guesses);
+        s->recall += hits / fmax(1, members);
+        s->auc += members > 0 ? auc_of(a, k, scratch) : 0;
+    }
+    s->accuracy /= (double)a->rows, s->log_loss /= (double)a->rows, s->auc /= ranked;
+    s->f1 /= occurring, s->precision /= occurring, s->recall /= occurring;
+    free(classes);
+    free(scratch);
+}
+
+static void score_numbers(const answers *a, const wni_preprocessing *p, wn_scores *s)
+{
+    double rows = (double)a->rows, width = (double)a->width;
+    s->rmse = s->mae = s->r2 = 0;
+    for (int64_t k = 0; k < a->width; k++) {
+        double scale = p && k < p->targets.count ? p->targets.items[k].scale : 1;
+        double mean = 0, spread = 0, squares = 0, distances = 0;
+        for (int64_t i = k; i < a->rows * a->width; i += a->width)
+            mean += a->targets[i];
+        for (int64_t i = k; i < a->rows * a->width; i += a->width) {
+            double error = (double)a->outputs[i] - a->targets[i];
+            spread += pow(a->targets[i] - mean / rows, 2);
+            squares += error * error;
+            distances += fabs(error);
+        }
+        s->rmse += scale * scale * squares / rows / width;
+        s->mae += scale * distances / rows / width;
+        s->r2 += spread > 0 ? (1 - squares / spread) / width : NAN;
+    }
+    s->rmse = sqrt(s->rmse);
+}
+
+static float *download(wn_context *ctx, const wn_tensor *t)
+{
+    float *values = wni_calloc(ctx, (size_t)wn_count(t), sizeof *values);
+    wn_get(t, values, wn_count(t));
+    return values;
+}
+
+wn_scores wn_score_outputs(const wn_tensor *outputs, const wn_dataset *data)
+{
+    wn_context *ctx = wni_enter(__func__, data, &wni_dataset_kind);
+    if (!ctx || !wni_accept(ctx, outputs, &wni_tensor_kind) ||
+        !wni_expect_dtype(outputs, WN_FLOAT32, "the outputs"))
+        return NONE;
+    bool classes = data->targets->dtype == WN_INT32;
+    answers a = {.rows = data->rows, .width = outputs->count / data->rows};
+    if (outputs->shape.rank != 2 || outputs->shape.dims[0] != a.rows ||
+        (classes ? a.width < 2 : a.width != data->targets->shape.dims[1])) {
+        wni_fail(ctx, WN_ERROR_SHAPE,
+                 "the outputs have shape %s; give %" PRId64 " rows, with a column for each %s",
+                 wni_show(&outputs->shape).text, a.rows, classes ? "class" : "target");
+        return NONE;
+    }
+    wni_begin(ctx);
+    a.outputs = download(ctx, classes ? wn_log_softmax(wn_detach(outputs), 1) : outputs);
+    a.targets = download(ctx, wn_cast(wn_targets(data), WN_FLOAT32));
+    wni_end(ctx, NULL);
+    wn_scores s = NONE;
+    s.rows = a.rows;
+    if (a.outputs && a.targets && classes)
+        score_classes(ctx, &a, &s);
+    else if (a.outputs && a.targets)
+        score_numbers(&a, data->preprocessing, &s);
+    free(a.outputs);
+    free(a.targets);
+    return ctx->status ? NONE : s;
+}
+
+wn_tensor *wni_outputs_for(const wn_model *model, const wn_dataset *data)
+{
+    wn_context *ctx = data->object.ctx;
+    wn_tensor *outputs = wni_empty(ctx, WN_SHAPE(data->rows, model->outputs), WN_FLOAT32);
+    for (int64_t start = 0; start < data->rows && !ctx->status; start += ROWS_AT_ONCE) {
+        int64_t rows = wni_min(ROWS_AT_ONCE, data->rows - start);
+        wni_begin(ctx);
+        wn_tensor *x = wn_reshape(wni_rows_of(data, data->inputs, start, rows), WN_SHAPE(rows, -1));
+        wn_assign(wn_slice(outputs, 0, start, start + rows), wn_predict(model, x));
+        wni_end(ctx, NULL);
+    }
+    return outputs;
+}
+
+wn_scores wn_score(const wn_model *model, const wn_dataset *data)
+{
+    wn_context *ctx = model ? wni_enter(__func__, model, &wni_model_kind)
+                            : wni_enter(__func__, data, &wni_dataset_kind);
+    if (!ctx || !wni_accept(ctx, model, &wni_model_kind) || !model ||
+        !wni_accept(ctx, data, &wni_dataset_kind) ||
+        !wni_preprocessing_expect(ctx, model->preprocessing, data->preprocessing))
+        return NONE;
+    wni_begin(ctx);
+    wn_scores s = wn_score_outputs(wni_outputs_for(model, data), data);
+    wni_end(ctx, NULL);
+    return s;
+}
+
+void wni_print_scores(const wn_model *model, const wn_dataset *data)
+{
+    wn_scores s = wn_score(model, data);
+    if (!isnan(s.rmse))
+        fprintf(stderr, "  RMSE %#.5g  MAE %#.5g  R^2 %.4f", s.rmse, s.mae, s.r2);
+    else if (!isnan(s.auc))
+        fprintf(stderr, "  AUC %.4f  F1 %.4f  recall %.4f", s.auc, s.f1, s.recall);
+}
+
+wn_tensor *wn_balanced_weights(const wn_dataset *data)
+{
+    wn_context *ctx = wni_enter(__func__, data, &wni_dataset_kind);
+    if (!ctx || !wni_expect_dtype(data->targets, WN_INT32, "the data set's class labels"))
+        return NULL;
+    wni_begin(ctx);
+    int64_t classes = wn_classes(data);
+    wn_tensor *ones = wn_ones(ctx, WN_SHAPE(data->rows));
+    wn_tensor *counts = wn_clamp(wn_scatter_rows(ones, wn_targets(data), classes), 1, INFINITY);
+    return wni_end(ctx,
+                   wn_div(wn_full(ctx, WN_SCALAR, (float)data->rows / (float)classes), counts));
+}
