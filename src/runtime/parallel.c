@@ -4,10 +4,8 @@
  * each step and finds it in its cache. A thread empties its own queue, then steals from the others.
  * There is no barrier: the caller waits only for chunks that have been started, never for a thread
  * to show up. So when other processes hold the cores, it does the work itself. */
-#include <errno.h>
 #include <pthread.h>
 #include <sched.h>
-#include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -25,7 +23,8 @@ static const double SPIN_SECONDS = 200e-6;
 typedef struct {
     _Atomic int64_t count;
     atomic_bool asleep;
-    sem_t alarm;
+    pthread_mutex_t lock;
+    pthread_cond_t alarm;
     char padding[CACHE_LINE]; /* against false sharing */
 } waiter;
 
@@ -54,6 +53,18 @@ struct wni_pool {
     worker workers[];
 };
 
+/* The child of a fork has the pool, and none of its threads. */
+static bool has_threads(const wni_pool *pool)
+{
+    return pool->process == getpid();
+}
+
+static void init_waiter(waiter *w)
+{
+    pthread_mutex_init(&w->lock, NULL);
+    pthread_cond_init(&w->alarm, NULL);
+}
+
 static void pause_briefly(void)
 {
 #if defined(__x86_64__)
@@ -69,6 +80,16 @@ static bool may_go_on(const wni_pool *pool, const waiter *w)
     return w == &pool->unfinished ? w->count == 0 : w->count > 0 || pool->closing;
 }
 
+static void sleep_on(const wni_pool *pool, waiter *w)
+{
+    pthread_mutex_lock(&w->lock);
+    w->asleep = true;
+    while (w->asleep && !may_go_on(pool, w))
+        pthread_cond_wait(&w->alarm, &w->lock);
+    w->asleep = false;
+    pthread_mutex_unlock(&w->lock);
+}
+
 /* A worker offers its core to other processes as it spins: it is better to lose it now than in the
  * middle of a chunk. */
 static void wait_on(const wni_pool *pool, waiter *w)
@@ -82,11 +103,7 @@ static void wait_on(const wni_pool *pool, waiter *w)
         if (deadline == 0) {
             deadline = now + SPIN_SECONDS;
         } else if (now > deadline) {
-            /* If another thread has cleared `asleep` meanwhile, it also rings the alarm. */
-            w->asleep = true;
-            if (!may_go_on(pool, w) || !atomic_exchange(&w->asleep, false))
-                while (sem_wait(&w->alarm) != 0 && errno == EINTR)
-                    continue;
+            sleep_on(pool, w);
             deadline = spins = 0;
         } else if (w != &pool->unfinished) {
             sched_yield();
@@ -94,10 +111,13 @@ static void wait_on(const wni_pool *pool, waiter *w)
     }
 }
 
-static void wake(waiter *w)
+static void wake(const wni_pool *pool, waiter *w)
 {
-    if (w->asleep && atomic_exchange(&w->asleep, false))
-        sem_post(&w->alarm);
+    if (!w->asleep || !atomic_exchange(&w->asleep, false) || !has_threads(pool))
+        return;
+    pthread_mutex_lock(&w->lock); /* so that it is not between its last look and its sleep */
+    pthread_mutex_unlock(&w->lock);
+    pthread_cond_signal(&w->alarm);
 }
 
 /* Claims and runs chunks of one queue until it is empty. */
@@ -113,7 +133,7 @@ static void drain(wni_pool *pool, int queue)
         pool->body(pool->arguments, &pool->machine, first, first + each + (chunk < longer));
     }
     if (done && atomic_fetch_sub(&pool->unfinished.count, done) == done)
-        wake(&pool->unfinished);
+        wake(pool, &pool->unfinished);
 }
 
 static void drain_all(wni_pool *pool, int own)
@@ -140,8 +160,8 @@ static void start_workers(wni_pool *pool, int count)
     while (pool->started < wni_min(count, pool->size)) {
         worker *w = &pool->workers[pool->started];
         w->pool = pool;
-        sem_init(&w->queue.alarm, 0, 0);
-        if (pool->process == getpid() && pthread_create(&w->thread, NULL, work, w) == 0)
+        init_waiter(&w->queue);
+        if (has_threads(pool) && pthread_create(&w->thread, NULL, work, w) == 0)
             pool->started++;
         else
             pool->size = pool->started;
@@ -175,7 +195,7 @@ void wni_parallel_for(const wni_machine *machine, int64_t count, int64_t grain, 
     pool->unfinished.count = (int64_t)queues * pool->chunks_each;
     for (int i = 0; i < queues; i++) {
         pool->workers[i].queue.count = pool->chunks_each;
-        wake(&pool->workers[i].queue);
+        wake(pool, &pool->workers[i].queue);
     }
     drain_all(pool, 0);
     wait_on(pool, &pool->unfinished);
@@ -195,7 +215,7 @@ wni_pool *wni_pool_new(int threads)
         pool->size = threads;
         pool->started = 1;
         pool->process = getpid();
-        sem_init(&pool->unfinished.alarm, 0, 0);
+        init_waiter(&pool->unfinished);
     }
     return pool;
 }
@@ -205,10 +225,9 @@ void wni_pool_free(wni_pool *pool)
     if (!pool)
         return;
     pool->closing = true;
-    /* The child of a fork has the pool, and none of its threads. */
-    int started = pool->process == getpid() ? pool->started : 1;
+    int started = has_threads(pool) ? pool->started : 1;
     for (int i = 1; i < started; i++)
-        wake(&pool->workers[i].queue);
+        wake(pool, &pool->workers[i].queue);
     for (int i = 1; i < started; i++)
         pthread_join(pool->workers[i].thread, NULL);
     free(pool);

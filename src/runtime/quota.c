@@ -74,19 +74,24 @@ static wni_quota own_quota(void)
     return wni_quota_of("/proc/self/cgroup", "/sys/fs/cgroup");
 }
 
+static double allowed_cores(void)
+{
+#ifdef __linux__
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
+        return CPU_COUNT(&allowed);
+#endif
+    return (double)sysconf(_SC_NPROCESSORS_ONLN);
+}
+
 int wni_thread_count(const wn_open_options *options)
 {
     if (options->threads)
         return options->threads;
     const char *asked = getenv("OMP_NUM_THREADS");
     double threads = asked ? (double)strtol(asked, NULL, 10) : 0;
-    if (threads < 1) {
-        cpu_set_t allowed;
-        threads = sched_getaffinity(0, sizeof allowed, &allowed) == 0
-                      ? CPU_COUNT(&allowed)
-                      : (double)sysconf(_SC_NPROCESSORS_ONLN);
-        threads = fmin(threads, own_quota().cores);
-    }
+    if (threads < 1)
+        threads = fmin(allowed_cores(), own_quota().cores);
     return (int)fmax(1, fmin(threads, WNI_MOST_THREADS));
 }
 

@@ -29,6 +29,7 @@ wn_status wn_launch(wn_context *ctx, const wn_kernel *kernel, const void *argume
 {
     if (!wni_ready(ctx, __func__))
         return wn_error(ctx);
+    wni_settle_device(ctx);
     if (!kernel || !kernel->name || !kernel->size || !arguments)
         return wni_fail(ctx, WN_ERROR_ARGUMENT, "a kernel needs a name, a size and arguments");
     if (!(wni_on_gpu(ctx) ? kernel->cuda : kernel->cpu))
@@ -78,6 +79,7 @@ wn_status wni_wait(wn_context *ctx)
 {
     if (!host_may_take_part(ctx))
         return ctx->status;
+    wni_settle_device(ctx);
     ctx->stats.waits++;
     if (wni_device_said(ctx, ctx->device->backend->wait(ctx->device)))
         return ctx->status;

@@ -8,6 +8,8 @@
 
 #ifdef __x86_64__
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #define UNROLLED(i, count) _Pragma("GCC unroll 16") for (int64_t i = 0; (i) < (count); (i)++)
@@ -37,7 +39,11 @@ typedef struct {
 #define TARGET
 #define LANES 4
 #define VECTORS 2
+#ifdef __aarch64__
+#define FMA(a, b, c) vfmaq_f32(c, a, b)
+#else
 #define FMA(a, b, c) ((a) * (b) + (c))
+#endif
 #define LOW(a, b) ((vector){(a)[0], (b)[0], (a)[1], (b)[1]})
 #define HIGH(a, b) ((vector){(a)[2], (b)[2], (a)[3], (b)[3]})
 #include "ops/matmul/cpu_microkernel.h"
