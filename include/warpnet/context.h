@@ -20,8 +20,10 @@ typedef enum {
 } wn_precision;
 
 typedef struct {
-    const char *device;        /* "auto" (default), "cpu", "cuda" or "cuda:N" */
-    uint64_t seed;             /* the same seed, device and build give the same bits */
+    const char *device; /* "auto" (default), "cpu", "cuda" or "cuda:N" */
+    /* The same seed, device and build give the same bits, unless a note says that there was too
+     * little free memory for the usual kernels. */
+    uint64_t seed;
     wn_precision precision;    /* default: WN_FP32 */
     int threads;               /* on the host; default: OMP_NUM_THREADS, else one a usable core */
     wn_error_handler on_error; /* called for each first error; default: print it to stderr */
@@ -45,6 +47,8 @@ int wn_close(wn_context *ctx);
 /* Waits until all queued work is done, and picks up any error that a kernel reported. */
 wn_status wn_wait(wn_context *ctx);
 
+/* A GPU starts in the background, and these wait for it. If it fails to start, "auto" falls back to
+ * the CPU at the first use of the device, with a note. */
 const char *wn_device(const wn_context *ctx);      /* "cpu", "cuda:N", or "none" */
 const char *wn_device_name(const wn_context *ctx); /* such as "NVIDIA H200" */
 const char *wn_device_note(const wn_context *ctx); /* why "auto" fell back to the CPU, or "" */

@@ -28,10 +28,17 @@ static void expect_below(wn_context *ctx, const char *name, float value, float l
 
 static void check_parameters(wn_context *ctx, wn_tensors parameters)
 {
-    for (int i = 0; i < parameters.count && wni_grad_of(parameters.items[i]); i++)
-        for (int j = 0; j < i; j++)
-            if (parameters.items[i]->node == parameters.items[j]->node)
-                wni_fail(ctx, WN_ERROR_ARGUMENT, "parameters %d and %d are the same tensor", j, i);
+    int seen = 0;
+    for (; seen < parameters.count && wni_grad_of(parameters.items[seen]); seen++) {
+        wni_node *node = parameters.items[seen]->node;
+        for (int j = 0; node->listed && !ctx->status && j < seen; j++)
+            if (parameters.items[j]->node == node)
+                wni_fail(ctx, WN_ERROR_ARGUMENT, "parameters %d and %d are the same tensor", j,
+                         seen);
+        node->listed = true;
+    }
+    while (seen--)
+        parameters.items[seen]->node->listed = false;
 }
 
 static wn_optimizer *create(wn_context *ctx, wn_tensors parameters, wni_update_rule rule, float lr,

@@ -55,10 +55,11 @@ static wni_buffer *allocate(wn_context *ctx, size_t bytes)
     return buffer;
 }
 
-wni_buffer *wni_buffer_try(wn_context *ctx, size_t bytes)
+static wni_buffer *obtain(wn_context *ctx, size_t bytes)
 {
     if (ctx->status || bytes > INT64_MAX / 2)
         return NULL;
+    wni_settle_device(ctx);
     size_t rounded = bytes;
     wni_buffer **cached = &ctx->cache[size_class(&rounded)], *buffer = *cached;
     if (buffer)
@@ -72,9 +73,22 @@ wni_buffer *wni_buffer_try(wn_context *ctx, size_t bytes)
     return buffer;
 }
 
+wni_buffer *wni_buffer_try(wn_context *ctx, size_t bytes)
+{
+    wni_buffer *buffer = obtain(ctx, bytes);
+    if (!buffer && !ctx->status && !ctx->short_of_scratch) {
+        ctx->short_of_scratch = true;
+        wni_tell(ctx,
+                 "%s has no room for %.1f MiB of scratch memory, so slower kernels run; their "
+                 "results may differ in the last bits",
+                 ctx->device->id, (double)bytes / 0x1p20);
+    }
+    return buffer;
+}
+
 wni_buffer *wni_buffer_new(wn_context *ctx, size_t bytes)
 {
-    wni_buffer *buffer = wni_buffer_try(ctx, bytes);
+    wni_buffer *buffer = obtain(ctx, bytes);
     if (!buffer && !ctx->status)
         wni_fail(ctx, WN_ERROR_MEMORY,
                  "out of memory on %s: %.1f MiB more are needed; it has %.1f MiB, of which this "
@@ -86,6 +100,7 @@ wni_buffer *wni_buffer_new(wn_context *ctx, size_t bytes)
 
 wni_buffer *wni_buffer_borrow(wn_context *ctx, void *data, size_t bytes)
 {
+    wni_settle_device(ctx);
     const wni_backend *backend = ctx->device->backend;
     const char *failure = backend->inspect ? backend->inspect(ctx->device, data) : NULL;
     if (failure)

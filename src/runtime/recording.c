@@ -70,6 +70,7 @@ void wn_record_begin(wn_context *ctx)
         wni_fail(ctx, WN_ERROR_STATE, "a recording is open already");
         return;
     }
+    wni_settle_device(ctx);
     ctx->recording = wni_adopt(wni_object_new(ctx, &recording_kind));
     ctx->is_recording = true;
     ctx->recordings++;
@@ -113,6 +114,7 @@ wn_status wn_replay(wn_recording *recording)
         else
             wni_buffer_read(recording->touches[i].buffer);
     }
+    const char *call = ctx->call;
     if (recording->graph && !ctx->is_recording && !ctx->status) {
         ctx->stats.launches += recording->call_count;
         wni_range_begin(ctx->call, "replay");
@@ -120,7 +122,11 @@ wn_status wn_replay(wn_recording *recording)
         wni_range_end();
         return wni_device_said(ctx, failure);
     }
-    for (int64_t i = 0; i < recording->call_count; i++)
+    for (int64_t i = 0; i < recording->call_count; i++) {
+        if (ctx->is_recording) /* a launch keeps its name in the outer recording */
+            ctx->call = recording->calls[i].name;
         wni_launch(ctx, recording->calls[i].kernel, recording->calls[i].arguments);
+    }
+    ctx->call = call;
     return ctx->status;
 }

@@ -35,21 +35,24 @@ struct wn_context {
     const char *call; /* the public function that messages name */
     int inner_calls;  /* open wni_begin calls: while there is one, `call` stays as it is */
 
-    wni_object *newest; /* the objects that scopes own, in order of depth */
-    int depth;
+    wni_object **scopes; /* the newest object at each depth */
+    int scope_count, depth;
     int floor, outside; /* in a callback: the depth of its scope, and that of the user's last */
     wni_slab *slabs;
     wni_slot *first_free, *last_free;
     int64_t free_slots;
 
     wni_buffer *cache[WNI_SIZE_CLASSES];
+    bool short_of_scratch;   /* the user has been told */
     wn_recording *recording; /* the one being made, if any */
     bool is_recording;       /* also true if it could not be made */
     uint64_t recordings;     /* how many were begun */
 
-    int no_grad;        /* open wn_no_grad_begin calls */
-    uint64_t tape_time; /* nodes recorded so far */
-    uint64_t freezes;   /* times that a tensor was frozen or thawed */
+    int no_grad;          /* open wn_no_grad_begin calls */
+    int backward_passes;  /* of wn_backward, that are running */
+    bool differentiating; /* wn_derivative is running */
+    uint64_t tape_time;   /* nodes recorded so far */
+    uint64_t freezes;     /* times that a tensor was frozen or thawed */
     wn_stats stats;
 
     wni_row_window window;    /* all zeros for a whole batch */
@@ -142,7 +145,8 @@ struct wni_buffer {
 };
 
 wni_buffer *wni_buffer_new(wn_context *ctx, size_t bytes);
-/* The same for memory that the caller can do without: running out of it is no error. */
+/* The same for memory that the caller can do without: running out of it is no error. The
+ * first time, the user gets a note, since other kernels give other bits. */
 wni_buffer *wni_buffer_try(wn_context *ctx, size_t bytes);
 wni_buffer *wni_buffer_borrow(wn_context *ctx, void *data, size_t bytes);
 wni_buffer *wni_buffer_hold(wni_buffer *buffer);

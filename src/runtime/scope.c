@@ -1,21 +1,15 @@
-/* Objects and the scopes that own them. All owned objects of a context are in one list, sorted by
- * the depth of their scope, so ending a scope pops the end of the list. */
+/* Objects and the scopes that own them. Each open scope has a list of its objects, newest first. */
 #include "runtime/runtime.h"
 
 static void attach(wni_object *object, int depth)
 {
-    wn_context *ctx = object->ctx;
-    wni_object *newer = NULL, *older = ctx->newest;
-    while (older && older->depth > depth) {
-        newer = older;
-        older = older->older;
-    }
+    wni_object **newest = &object->ctx->scopes[depth];
     object->depth = depth;
-    object->older = older;
-    object->newer = newer;
-    if (older)
-        older->newer = object;
-    *(newer ? &newer->older : &ctx->newest) = object;
+    object->older = *newest;
+    object->newer = NULL;
+    if (*newest)
+        (*newest)->newer = object;
+    *newest = object;
 }
 
 void *wni_adopt(void *handle)
@@ -24,7 +18,8 @@ void *wni_adopt(void *handle)
     if (object && object->depth != WNI_HELD) {
         if (object->older)
             object->older->newer = object->newer;
-        *(object->newer ? &object->newer->older : &object->ctx->newest) = object->older;
+        *(object->newer ? &object->newer->older : &object->ctx->scopes[object->depth]) =
+            object->older;
         object->depth = WNI_HELD;
     }
     return object;
@@ -32,6 +27,9 @@ void *wni_adopt(void *handle)
 
 void *wni_object_new(wn_context *ctx, const wni_kind *kind)
 {
+    for (; ctx->scope_count <= ctx->depth; ctx->scopes[ctx->scope_count++] = NULL)
+        if (!wni_reserve(ctx, &ctx->scopes, ctx->scope_count, sizeof(wni_object *)))
+            return NULL;
     wni_object *object = wni_slot_new(ctx);
     if (object) {
         object->ctx = ctx;
@@ -53,8 +51,9 @@ void wni_drop(void *handle)
 
 void wni_unwind(wn_context *ctx, int depth)
 {
-    while (ctx->newest && ctx->newest->depth >= depth)
-        wni_drop(ctx->newest);
+    for (int64_t d = wni_min(ctx->depth, ctx->scope_count - 1); d >= depth; d--)
+        while (ctx->scopes[d])
+            wni_drop(ctx->scopes[d]);
 }
 
 bool wni_accept(wn_context *ctx, const void *handle, const wni_kind *kind)
@@ -99,7 +98,8 @@ void *wni_end(wn_context *ctx, void *result)
     bool moves = object && object->depth >= ctx->depth;
     if (moves)
         wni_adopt(object);
-    wni_unwind(ctx, ctx->depth--);
+    wni_unwind(ctx, ctx->depth);
+    ctx->depth--;
     if (moves)
         attach(object, ctx->depth);
     ctx->inner_calls--;
@@ -137,10 +137,12 @@ void wn_scope_end(wn_context *ctx)
 {
     if (!ctx || !ctx->device)
         return;
-    if (ctx->depth > ctx->floor)
-        wni_unwind(ctx, ctx->depth--);
-    else if (wni_ready(ctx, __func__))
+    if (ctx->depth > ctx->floor) {
+        wni_unwind(ctx, ctx->depth);
+        ctx->depth--;
+    } else if (wni_ready(ctx, __func__)) {
         wni_fail(ctx, WN_ERROR_STATE, "no scope is open; each needs one wn_scope_begin");
+    }
 }
 
 /* Whether a scope owns the object. This works while an error stands. */

@@ -189,3 +189,32 @@ TEST(profiled_training_gives_the_same_bits_and_no_blame_for_its_epochs)
     assert_true(line_of(text, "wn_fit").count > 0);
     assert_null(strstr(text, "on every step"));
 }
+
+static void count_call(const void *arguments, const wn_machine *machine)
+{
+    (void)machine;
+    ++**(int *const *)arguments;
+}
+
+TEST(a_launcher_is_called_no_more_often_than_without_the_profiler)
+{
+    static const wn_kernel kernel = {"count", sizeof(int *), count_call, count_call};
+    int calls[2] = {0};
+    for (int profiled = 0; profiled < 2; profiled++) {
+        reopen_with((wn_open_options){.profile = profiled});
+        int *counter = &calls[profiled];
+        wn_launch(ctx, &kernel, &counter);
+        assert_int_equal(*counter, 1);
+        wn_record_begin(ctx);
+        wn_ones(ctx, WN_SCALAR);
+        wn_launch(ctx, &kernel, &counter);
+        wn_recording *inner = wn_record_end(ctx);
+        wn_record_begin(ctx);
+        wn_replay(inner);
+        wn_recording *outer = wn_record_end(ctx);
+        for (int i = 0; i < 5; i++)
+            wn_replay(i % 2 ? inner : outer);
+    }
+    assert_non_null(strstr(report(), "count"));
+    assert_int_equal(calls[1], calls[0]);
+}

@@ -30,7 +30,8 @@ typedef struct {
     const wni_call *calls;
     int64_t count;
     uint64_t signature;
-    void *graph; /* the inner backend's, if it has graphs */
+    void *graph;      /* the inner backend's, if it has graphs */
+    bool stays_whole; /* its launchers were called to make the graph, and may not be again */
 } profiled_graph;
 
 double wni_seconds(void)
@@ -102,12 +103,20 @@ static wni_row *count_in(profile *p, wni_row **list, wni_activity activity, cons
     return row;
 }
 
+/* Whether a launcher may be called more often than it would be without the profiler. A user's may
+ * count its calls, and one of an extension may talk to other processes. */
+static bool may_repeat(const profile *p, const wni_call *call)
+{
+    return !p->ctx->extension && strcmp(call->name, "wn_launch") != 0;
+}
+
 static const char *time_launch(wni_device *device, wni_row **list, const wni_call *call)
 {
     profile *p = profile_of(device);
     wni_stopwatch *watch = p->watch;
     wni_row *row = count_in(p, list, WNI_KERNEL, call->name, call->kernel->name, 0);
-    if (watch->blocks && (row->count <= FIRST_PROBES || row->count % PROBE_PERIOD == 0))
+    if (watch->blocks && may_repeat(p, call) &&
+        (row->count <= FIRST_PROBES || row->count % PROBE_PERIOD == 0))
         row->blocks = wni_max(row->blocks, watch->blocks(watch, call->kernel, call->arguments));
     watch->start(watch);
     const char *failure = p->inner->launch(device, call->kernel, call->arguments);
@@ -134,8 +143,10 @@ static const char *profile_compile(wni_device *device, const wni_call *calls, in
     if (!made)
         return "out of host memory";
     *made = (profiled_graph){.calls = calls, .count = count};
-    for (int64_t i = 0; i < count; i++)
+    for (int64_t i = 0; i < count; i++) {
         made->signature = made->signature * 31 + (uintptr_t)calls[i].kernel;
+        made->stays_whole |= !may_repeat(profile_of(device), &calls[i]);
+    }
     return inner->compile ? inner->compile(device, calls, count, &made->graph) : NULL;
 }
 
@@ -151,7 +162,7 @@ static const char *profile_replay(wni_device *device, void *graph)
     p->launches++;
     p->steps++;
     const char *failure = NULL;
-    if (g->graph && (row->count & (row->count - 1))) {
+    if (g->graph && (g->stays_whole || (row->count & (row->count - 1)))) {
         p->watch->start(p->watch);
         failure = p->inner->replay(device, g->graph);
         p->watch->stop(p->watch, &row->seconds);
