@@ -19,7 +19,7 @@ static void user_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
             !wni_expect_dtype(given[i], WN_FLOAT32, "a gradient"))
             continue;
         if (wni_same_shape(&given[i]->shape, &node->inputs[i]->shape))
-            grads[i] = wn_detach(given[i]);
+            grads[i] = (wn_tensor *)given[i];
         else
             wni_fail(ctx, WN_ERROR_SHAPE, "%s gave input %d, of shape %s, a gradient of shape %s",
                      node->name, i, wni_show(&node->inputs[i]->shape).text,
@@ -27,9 +27,9 @@ static void user_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
     }
 }
 
-wn_tensor *wn_apply(const wn_op *op, wn_tensors inputs)
+static wn_tensor *apply(const char *call, const wn_op *op, wn_tensors inputs, bool composable)
 {
-    wn_context *ctx = wni_operands(__func__, inputs, false);
+    wn_context *ctx = wni_operands(call, inputs, false);
     if (!ctx)
         return NULL;
     if (!op || !op->forward || !op->backward) {
@@ -51,8 +51,19 @@ wn_tensor *wn_apply(const wn_op *op, wn_tensors inputs)
         wni_fail(ctx, WN_ERROR_ARGUMENT, "the op's forward function returned NULL");
     /* A handle of its own, since the function may return one of its inputs. */
     y = wni_accept(ctx, y, &wni_tensor_kind) ? wn_detach(y) : NULL;
-    y = wni_tape_record(y, user_rule, inputs, op, sizeof *op);
+    y = (composable ? wni_tape_record_composable : wni_tape_record)(y, user_rule, inputs, op,
+                                                                    sizeof *op);
     if (y && y->node && op->name)
         y->node->name = op->name;
     return wni_end(ctx, y);
+}
+
+wn_tensor *wn_apply(const wn_op *op, wn_tensors inputs)
+{
+    return apply(__func__, op, inputs, false);
+}
+
+wn_tensor *wn_apply_differentiable(const wn_op *op, wn_tensors inputs)
+{
+    return apply(__func__, op, inputs, true);
 }

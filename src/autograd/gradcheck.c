@@ -127,6 +127,21 @@ static double gap(const walk *w)
     return fabs(w->measured - w->claimed);
 }
 
+/* Whether a walk missed only because the function jumps on the way, as the derivative of a ReLU
+ * does. Its misses then scatter widely, and shorter walks, which would show as large a gap, agree.
+ */
+static bool crossed_jumps(check *c, const walk *missed, double shortest)
+{
+    int agreed = 0;
+    double reach = missed->reach;
+    while (gap(missed) < 4 * missed->noise && agreed < 2 && (reach /= 2) >= shortest) {
+        walk w = take_walk(c, reach, COARSE);
+        double allowed = c->tolerance * w.scale + w.noise;
+        agreed += gap(&w) <= allowed && allowed < gap(missed) / 4;
+    }
+    return agreed == 2;
+}
+
 /* Whether the gradient is wrong along the direction. The walk is as short as rounding allows. A
  * quick one that agrees settles it; else careful ones follow until their length suits. */
 static bool is_wrong(check *c, walk *w)
@@ -155,7 +170,7 @@ static bool is_wrong(check *c, walk *w)
             *w = take_walk(c, reach, FINE);
         bool may_grow = reach < longest;
         if (gap(w) > c->tolerance * w->scale + w->noise + w->bend && !(w->flat && may_grow))
-            return true;
+            return !crossed_jumps(c, w, shortest);
         if (gap(w) <= c->tolerance * w->scale)
             return false;
         if (!isfinite(gap(w)) || (w->bend > w->noise && !w->flat))

@@ -75,17 +75,43 @@ static void loss_cpu(const void *arguments, const wni_machine *machine)
 static const wni_kernel loss_kernel = {"loss", sizeof(wni_loss_args), loss_cpu,
                                        WNI_CUDA(wni_loss_cuda)};
 
-enum { OUTPUTS, TARGETS, DERIVATIVES, SCALE };
+enum { OUTPUTS, TARGETS, DERIVATIVES, SCALE, CLASS_WEIGHTS };
+
+/* The kernel's derivatives again, in ops that can be differentiated. */
+static wn_tensor *composed_derivatives(const wni_node *node, const wni_loss_rule *rule)
+{
+    const wn_tensor *outputs = node->inputs[OUTPUTS], *targets = node->inputs[TARGETS];
+    const wn_tensor *weights = node->inputs[CLASS_WEIGHTS];
+    float count = (float)targets->count;
+    if (rule->kind == WN_BINARY_CROSS_ENTROPY)
+        return wn_div_scalar(wn_sub(wn_activate(outputs, WN_SIGMOID), targets), count);
+    if (rule->kind == WN_HUBER)
+        return wn_div_scalar(wn_clamp(wn_sub(outputs, targets), -rule->delta, rule->delta), count);
+    if (rule->kind == WN_MSE)
+        return wn_div_scalar(wn_sub(outputs, targets), count / 2);
+    /* They are the softmax times the sum of the row's shares, less a constant. So they are the
+     * kernel's values plus a zero that changes as that term does. */
+    wn_tensor *softmax = wn_softmax(outputs, 1), *zero = wn_sub(softmax, wn_detach(softmax));
+    if (!weights)
+        return wn_add(node->inputs[DERIVATIVES], wn_div_scalar(zero, count));
+    wn_tensor *of_labels = wn_gather_rows(wn_reshape(weights, WN_SHAPE(-1, 1)), targets);
+    wn_tensor *shares = wn_add(wn_mul_scalar(of_labels, 1 - rule->smoothing),
+                               wn_mul_scalar(wn_mean(weights, WN_ALL), rule->smoothing));
+    return wn_add(node->inputs[DERIVATIVES], wn_mul(zero, shares));
+}
 
 static void loss_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
 {
     wn_tensor *const *kept = node->inputs;
+    const wni_loss_rule *rule = (const wni_loss_rule *)node->settings;
+    wn_tensor *derivatives =
+        node->ctx->differentiating ? composed_derivatives(node, rule) : kept[DERIVATIVES];
     wn_tensor *scale = !grad ? kept[SCALE] : kept[SCALE] ? wn_mul(grad, kept[SCALE]) : grad;
-    grads[OUTPUTS] = scale ? wn_mul(kept[DERIVATIVES], scale) : kept[DERIVATIVES];
+    grads[OUTPUTS] = scale ? wn_mul(derivatives, scale) : derivatives;
     if (!wni_wants(node, TARGETS))
         return;
     grad = grad ? grad : wn_ones(node->ctx, WN_SCALAR);
-    if (*(const wn_loss_kind *)node->settings == WN_BINARY_CROSS_ENTROPY)
+    if (rule->kind == WN_BINARY_CROSS_ENTROPY)
         grads[TARGETS] = wn_mul(kept[OUTPUTS], wn_div_scalar(grad, -(float)kept[OUTPUTS]->count));
     else
         grads[TARGETS] = wn_neg(grads[OUTPUTS]);
@@ -142,18 +168,20 @@ wn_tensor *wni_loss(const wn_tensor *outputs, const wn_tensor *targets,
     wni_buffer *parts = wni_buffer_new(ctx, WNI_LOSS_PARTS * sizeof(wni_accumulator));
     /* With class weights the mean's scale is known only once all rows are summed. */
     float derivative_scale = options->class_weights ? 1 : (float)wni_mean_scale(weight);
+    wni_loss_rule rule = wni_loss_rule_of(options);
     wni_launch(ctx, &loss_kernel,
-               &(wni_loss_args){wni_loss_rule_of(options), wni_read(outputs), wni_read(targets),
-                                rows, outputs->count / rows, first_row, derivative_scale,
+               &(wni_loss_args){rule, wni_read(outputs), wni_read(targets), rows,
+                                outputs->count / rows, first_row, derivative_scale,
                                 wni_write(derivatives), wni_write(results), wni_buffer_write(parts),
                                 wni_buffer_write(accumulator), wni_read(given), weight});
     wni_buffer_release(parts);
     if (given)
         return wni_end(ctx, given);
     wn_tensor *scale = options->class_weights ? wni_view(results, WN_SCALAR, 1) : NULL;
-    wn_tensor *mean = wni_tape_record(wni_view(results, WN_SCALAR, 0), loss_rule,
-                                      WNI_LIST(outputs, targets, derivatives, scale),
-                                      &options->kind, sizeof options->kind);
+    wn_tensor *mean = wni_tape_record_composable(
+        wni_view(results, WN_SCALAR, 0), loss_rule,
+        WNI_LIST(outputs, targets, derivatives, scale, wn_detach(options->class_weights)), &rule,
+        sizeof rule);
     if (mean && mean->node)
         mean->node->takes_null = true;
     return wni_end(ctx, mean);

@@ -27,8 +27,8 @@ uint64_t wni_node_versions(const wni_node *node)
     return sum;
 }
 
-wn_tensor *wni_tape_record(wn_tensor *output, wni_rule rule, wn_tensors inputs,
-                           const void *settings, size_t size)
+static wn_tensor *record(wn_tensor *output, wni_rule rule, bool composable, wn_tensors inputs,
+                         const void *settings, size_t size)
 {
     if (!output || output->object.ctx->status)
         return NULL;
@@ -45,6 +45,7 @@ wn_tensor *wni_tape_record(wn_tensor *output, wni_rule rule, wn_tensors inputs,
     node->name = ctx->call;
     node->time = ++ctx->tape_time;
     node->rule = rule;
+    node->composable = composable;
     node->input_count = inputs.count;
     for (int i = 0; i < inputs.count; i++)
         if ((node->inputs[i] = wni_hold(inputs.items[i])) && node->inputs[i]->node)
@@ -59,6 +60,18 @@ wn_tensor *wni_tape_record(wn_tensor *output, wni_rule rule, wn_tensors inputs,
         return NULL;
     node->versions = wni_node_versions(node);
     return output;
+}
+
+wn_tensor *wni_tape_record(wn_tensor *output, wni_rule rule, wn_tensors inputs,
+                           const void *settings, size_t size)
+{
+    return record(output, rule, false, inputs, settings, size);
+}
+
+wn_tensor *wni_tape_record_composable(wn_tensor *output, wni_rule rule, wn_tensors inputs,
+                                      const void *settings, size_t size)
+{
+    return record(output, rule, true, inputs, settings, size);
 }
 
 /* Empties a node, and lists the nodes that only it held. A tape can be too long for recursion. */
@@ -76,7 +89,8 @@ static void empty_into(wni_node *node, wni_node **orphans)
     }
     wni_drop(node->output);
     wni_drop(node->grad);
-    node->output = node->grad = NULL;
+    wni_drop(node->pending);
+    node->output = node->grad = node->pending = NULL;
     node->input_count = 0;
     node->rule = NULL;
 }
@@ -104,7 +118,14 @@ void wni_node_release(wni_node *node)
 wn_tensor *wni_leaf_grad(const wni_node *node, int input)
 {
     const wni_node *source = node->inputs[input]->node;
-    return wni_is_leaf(source) ? source->grad : NULL;
+    return wni_is_leaf(source) && !node->ctx->differentiating ? source->grad : NULL;
+}
+
+wn_tensor *wni_grad_so_far(const wni_node *node, int input)
+{
+    const wni_node *source = node->inputs[input]->node;
+    bool may_add = source->pending && source->owns_pending && !node->ctx->differentiating;
+    return may_add ? source->pending : wni_leaf_grad(node, input);
 }
 
 wn_tensor *wn_trainable(wn_tensor *t)

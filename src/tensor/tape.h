@@ -15,30 +15,44 @@ struct wni_node {
     wn_context *ctx;
     int64_t holders;
 
-    /* An op. A backward pass through it empties all of this but the name and the time. */
+    /* An op. wn_backward empties all of this but the name and the time. */
     const char *name;
     uint64_t time;
     wni_rule rule;
     int input_count;
+    bool composable; /* see wni_tape_record_composable */
+    bool takes_null; /* as the gradient 1, when wn_backward starts at this op */
     int64_t users;   /* ops that have been recorded on its output */
-    bool single_use; /* see wni_promise_single_use */
-    bool takes_null; /* as the gradient 1, when a backward pass starts at this op */
-    bool frozen;     /* a trainable tensor that collects nothing for now */
     wn_tensor *inputs[WNI_MAX_INPUTS];
     wn_tensor *output;
     uint64_t versions; /* the sum of their buffers' versions when the op ran */
     _Alignas(8) char settings[WNI_SETTINGS_BYTES];
 
-    /* A trainable tensor: the gradient collected. An op: the one that is on its way. */
-    wn_tensor *grad;
-    wni_node *next; /* in the backward pass's queue, or in the list of nodes to free */
+    /* A leaf, which is a trainable tensor. */
+    wn_tensor *grad; /* what it has collected */
+    bool single_use; /* see wni_promise_single_use */
+    bool frozen;     /* it collects nothing for now */
+
+    /* During a pass over the tape. */
+    bool listed;            /* it has been seen */
+    bool chosen, wanted;    /* wn_derivative's: it is an input; it is one, or depends on one */
+    bool owns_pending;      /* no other tensor shares that memory */
+    wn_tensor *pending;     /* the gradient that is on its way */
+    wni_node *left, *right; /* in the queue */
+    wni_node *next;         /* in wn_derivative's list, or in that of the nodes to free */
 };
 
 /* Records that `output` came from `inputs`, if a gradient can flow to any of them, and returns it,
  * or NULL if an error stands. Call it after the launch. An input may be NULL, or something that
- * only the rule needs. `settings` are copied into the node. */
+ * only the rule needs. `settings` are copied into the node. Asking for the op's second derivative
+ * is an error that names it. */
 wn_tensor *wni_tape_record(wn_tensor *output, wni_rule rule, wn_tensors inputs,
                            const void *settings, size_t size);
+/* The same for an op with derivatives of any order. While ctx->differentiating, its rule computes
+ * with ops on the tape alone, from `grad`, the inputs and the output. A saved tensor that is off
+ * the tape counts as a constant, so the rule must compute it again. */
+wn_tensor *wni_tape_record_composable(wn_tensor *output, wni_rule rule, wn_tensors inputs,
+                                      const void *settings, size_t size);
 /* Whether an op on this tensor is recorded now. False for NULL. */
 bool wni_is_taped(const wn_tensor *t);
 
@@ -50,12 +64,15 @@ static inline bool wni_is_leaf(const wni_node *node)
 static inline bool wni_wants(const wni_node *node, int input)
 {
     const wn_tensor *t = node->inputs[input];
-    return t && t->node && !t->node->frozen;
+    return t && t->node && (node->ctx->differentiating ? t->node->wanted : !t->node->frozen);
 }
 
-/* If a wanted input is trainable itself, its collected gradient, else NULL. A rule may add to that
- * directly and leave grads[input] NULL, which saves a launch. */
+/* If a wanted input is trainable itself, and the pass is wn_backward's, its collected gradient,
+ * else NULL. A rule may add to that directly and leave grads[input] NULL, which saves a launch. */
 wn_tensor *wni_leaf_grad(const wni_node *node, int input);
+/* The same, or else the sum of the gradients that are on their way to the input, if there is one.
+ */
+wn_tensor *wni_grad_so_far(const wni_node *node, int input);
 
 /* While this promise stands, each backward pass reaches the trainable tensor through exactly one
  * matmul. That stores the gradient in place of adding to it, and the optimizer does not clear it,

@@ -62,3 +62,41 @@ TEST(misuse_of_the_tape_is_named)
     assert_null(wn_trainable(wn_arange(ctx, 2)));
     assert_error(WN_ERROR_ARGUMENT, "must be float32");
 }
+
+TEST(many_slices_add_their_gradients_in_place)
+{
+    enum { STEPS = 50 };
+    for (int way = 0; way < 4; way++) {
+        reopen_with((wn_open_options){.uncached = true});
+        int axis = way / 2;
+        wn_tensor *leaf = wn_trainable(wn_ones(ctx, WN_SHAPE(STEPS + 1, STEPS + 1)));
+        wn_tensor *x = way % 2 ? wn_copy(leaf) : leaf, *loss = wn_sum(x, WN_ALL);
+        for (int i = 0; i < STEPS; i++)
+            loss = wn_add(loss, wn_sum(wn_slice(x, axis, i, i + 2), WN_ALL));
+        wn_backward(wn_add(loss, wn_sum(wn_add(x, leaf), WN_ALL))); /* these two share a gradient */
+        const double *grad = values_of(wn_grad(leaf));
+        for (int i = 0; i < (STEPS + 1) * (STEPS + 1); i++) {
+            int place = axis ? i % (STEPS + 1) : i / (STEPS + 1);
+            assert_near(grad[i], place % STEPS ? 5 : 4, 0);
+        }
+    }
+}
+
+/* Each of these takes minutes if its time grows with the square of the count. */
+TEST(very_many_parts_kept_tensors_and_parameters)
+{
+    skip_if_quick();
+    int count = on_gpu() ? 2000 : 100000;
+    wn_tensor **leaves = test_memory((size_t)count * sizeof(wn_tensor *));
+    wn_tensor **parts = test_memory((size_t)count * sizeof(wn_tensor *));
+    wn_scope_begin(ctx);
+    for (int i = 0; i < count; i++) {
+        leaves[i] = wn_keep(wn_trainable(wn_ones(ctx, WN_SHAPE(1))));
+        parts[count - 1 - i] = wn_mul_scalar(leaves[i], (float)i);
+    }
+    wn_backward(wn_sum(wn_concat((wn_tensors){count, parts}, 0), WN_ALL));
+    wn_scope_end(ctx);
+    wn_step(wn_sgd((wn_tensors){count, leaves}, &(wn_sgd_options){.lr = 1}));
+    assert_values(leaves[0], 0, 1);
+    assert_values(leaves[count - 1], 0, 2 - count);
+}

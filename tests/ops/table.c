@@ -3,11 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tensor/tensor.h"
+#include "tensor/tape.h"
 
 #include "ops/table.h"
 
-enum { GUARD = 4, LARGE = 50000, TOO_LARGE_FOR_GRADIENTS = 300000 };
+enum { GUARD = 4, LARGE = 50000, TOO_LARGE_FOR_GRADIENTS = 300000, SMALL = 4000 };
 
 array new_array(wn_shape shape)
 {
@@ -95,6 +95,73 @@ static void compare(const trial *t, const wn_tensor *y, const array *expected, d
     }
 }
 
+/* Derivatives of the op by all its float inputs, end to end. The sum that is differentiated has
+ * trainable weights, so that the rules get a gradient that is on the tape. */
+typedef struct {
+    trial *trial;
+    wn_tensor *tensors[OP_INPUTS + 2]; /* the inputs, then the weights for each order */
+    int inputs, order;
+} derivation;
+
+static wn_tensor *derive(void *user)
+{
+    const derivation *d = user;
+    wn_tensor *y = run(d->trial), *parts[OP_INPUTS];
+    for (int order = 0; order < d->order; order++) {
+        wn_derivatives(wn_mul(y, d->tensors[d->inputs + order]),
+                       (wn_tensors){d->inputs, d->tensors}, parts);
+        for (int k = 0; k < d->inputs; k++)
+            parts[k] = wn_reshape(parts[k], WN_SHAPE(wn_count(parts[k])));
+        y = wn_concat((wn_tensors){d->inputs, parts}, 0);
+    }
+    return y;
+}
+
+static array as_array(const wn_tensor *t)
+{
+    return (array){wn_shape_of(t), wn_count(t), values_of(t)};
+}
+
+static void check_derivatives(trial *t, wn_tensors floats)
+{
+    derivation d = {.trial = t};
+    wn_tensor *y = run(t), *grads[OP_INPUTS];
+    for (int k = 0; k < floats.count; k++) {
+        if (wn_derivative(y, floats.items[k]))
+            d.tensors[d.inputs++] = floats.items[k];
+        else /* some rows use an input only for its shape */
+            assert_error(WN_ERROR_ARGUMENT, "not computed from input 0");
+    }
+    for (d.order = 1; d.order <= 2; d.order++) {
+        array weights = draw(wn_shape_of(y), (op_input)ANY, NULL, (uint64_t)d.order);
+        d.tensors[d.inputs + d.order - 1] = wn_trainable(upload(&weights, WN_FLOAT32, 0));
+        y = derive(&d);
+        expect(t, y, "no derivative");
+        if (d.order == 1) {
+            wn_zero_grad(floats);
+            wn_backward(wn_sum(wn_mul(run(t), d.tensors[d.inputs]), WN_ALL));
+            for (int k = 0; k < d.inputs; k++)
+                grads[k] = wn_reshape(wn_grad(d.tensors[k]), WN_SHAPE(wn_count(d.tensors[k])));
+            array collected = as_array(wn_concat((wn_tensors){d.inputs, grads}, 0));
+            compare(t, y, &collected, 2e-4);
+        }
+        if (t->op->first_order) {
+            wn_backward(wn_sum(y, WN_ALL));
+            assert_error(WN_ERROR_STATE, "has only a first derivative");
+            return;
+        }
+        array expected = as_array(y);
+        wn_record_begin(ctx);
+        wn_tensor *replayed = derive(&d);
+        wn_replay(wn_record_end(ctx));
+        compare(t, replayed, &expected, 0);
+        wn_tensors all = {d.inputs + d.order, d.tensors};
+        wn_gradcheck_options options = {.tolerance = 5e-3, .directions = 1};
+        expect(t, !wn_gradcheck(derive, &d, all, &options).status,
+               d.order == 1 ? "at second order:" : "at third order:");
+    }
+}
+
 static void check_gradients(trial *t, int64_t largest)
 {
     wn_tensor *floats[OP_INPUTS];
@@ -108,6 +175,8 @@ static void check_gradients(trial *t, int64_t largest)
     expect(t, !wn_backward(wn_sum(y, WN_ALL)), "the backward pass failed"); /* empty ones too */
     wn_gradcheck_options options = {.tolerance = 2e-3, .directions = largest > LARGE ? 1 : 2};
     expect(t, !wn_gradcheck(run, t, (wn_tensors){count, floats}, &options).status, "");
+    if (wni_is_taped(run(t)) && wni_max(largest, wn_count(y)) <= SMALL)
+        check_derivatives(t, (wn_tensors){count, floats});
 }
 
 static void check_size(const op_case *op, const op_size *size)

@@ -1,6 +1,7 @@
 /* The table of op cases. A row names an op, a plain float64 reference and a list of sizes. At each
  * size, the op must match the reference, from aligned inputs and from views at an odd offset,
- * repeat its bits in a recording, and pass the gradient check. Outputs start out poisoned. */
+ * repeat its bits in a recording, and pass the gradient check, as must its first and second
+ * derivatives. Outputs start out poisoned. */
 #ifndef TESTS_OPS_TABLE_H
 #define TESTS_OPS_TABLE_H
 
@@ -35,6 +36,7 @@ typedef struct {
     op_input inputs[OP_INPUTS];
     double tolerance; /* of each element, times 1 + |expected|; default 1e-6 */
     bool no_gradient;
+    bool first_order; /* a second derivative must fail, and say so */
 } op_case;
 
 /* clang-format off */

@@ -1,13 +1,13 @@
-/* The rows of the table for ops that sum: products, reductions, scans and losses. */
+/* The rows of the table for ops that sum: matmuls, reductions, scans and losses. */
 #include <math.h>
 
 #include "ops/table.h"
 
-/* ---- Products ---- */
+/* ---- Matmuls ---- */
 
-static const op_size products[] = {AT(S(1, 1), S(1, 1)),         AT(S(0, 3), S(3, 2)),
-                                   AT(S(2, 0), S(0, 3)),         AT(S(35, 79), S(79, 19)),
-                                   AT(S(100, 100), S(100, 100)), AT(S(65537, 2), S(2, 1))};
+static const op_size matmuls[] = {AT(S(1, 1), S(1, 1)),         AT(S(0, 3), S(3, 2)),
+                                  AT(S(2, 0), S(0, 3)),         AT(S(35, 79), S(79, 19)),
+                                  AT(S(100, 100), S(100, 100)), AT(S(65537, 2), S(2, 1))};
 
 /* args: whether each operand is transposed. */
 static const op_size layers[] = {{{S(9, 7), S(7, 5), S(5)}, {0, 0}},
@@ -16,7 +16,7 @@ static const op_size layers[] = {{{S(9, 7), S(7, 5), S(5)}, {0, 0}},
                                  {{S(7, 9), S(5, 7), S(5)}, {1, 1}},
                                  {{S(0, 7), S(5, 7), S(5)}, {0, 1}}};
 
-static array product(const array *in, const int64_t *args)
+static array matmul(const array *in, const int64_t *args)
 {
     int64_t m = in[0].shape.dims[args[0]], k = in[0].shape.dims[!args[0]];
     int64_t n = in[1].shape.dims[!args[1]];
@@ -31,7 +31,7 @@ static array product(const array *in, const int64_t *args)
 
 static array dense(const array *in, const int64_t *args)
 {
-    array y = product(in, args);
+    array y = matmul(in, args);
     for (int64_t i = 0; i < y.count; i++) {
         double sum = y.at[i] + in[2].at[i % in[2].count];
         y.at[i] = sum / (1 + exp(-sum));
@@ -41,7 +41,7 @@ static array dense(const array *in, const int64_t *args)
 
 RUN(matmul, wn_matmul(a, b))
 RUN(dense, wn_matmul_with(a, b, &(wn_matmul_options){args[0], args[1], c, WN_SILU}))
-OP(matmul, run_matmul, product, 2, SIZES(products), .tolerance = 3e-5)
+OP(matmul, run_matmul, matmul, 2, SIZES(matmuls), .tolerance = 3e-5)
 OP(dense, run_dense, dense, 3, SIZES(layers), .tolerance = 3e-6)
 
 /* ---- Along an axis ---- */

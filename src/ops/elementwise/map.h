@@ -26,7 +26,7 @@ void wni_copy_strided(wn_tensor *to, const wn_tensor *from, const int64_t *strid
 void wni_copy_into(wn_tensor *to, const wn_tensor *from);
 
 /* The gradient of x, given that of y = activation(x). x may be NULL unless wni_activation_needs_x.
- * For WN_IDENTITY this is `grad` itself. */
+ * For WN_IDENTITY this is `grad` itself. Unlike the above, it is an op on the tape. */
 wn_tensor *wni_activation_backward(wn_tensor *grad, const wn_tensor *x, const wn_tensor *y,
                                    wn_activation activation);
 

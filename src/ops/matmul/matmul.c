@@ -46,11 +46,40 @@ static void pass_activation(const wn_tensor *operand, wni_epilogue *out)
     options->activation = WN_IDENTITY;
 }
 
+/* The same gradients as below, in ops that can be differentiated. */
+static void composed_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
+{
+    wn_tensor *const *in = node->inputs;
+    wn_matmul_options options = *(const wn_matmul_options *)node->settings;
+    wn_activation activation = options.activation;
+    options.activation = WN_IDENTITY;
+    /* The saved sums are those of this matmul with no activation, so they go on the tape as that.
+     */
+    wn_tensor *before =
+        wni_tape_record_composable(wn_detach(in[BEFORE]), matmul_rule,
+                                   WNI_LIST(in[A], in[B], in[BIAS]), &options, sizeof options);
+    wn_tensor *z = wni_activation_backward(grad, before, node->output, activation);
+    bool ta = options.transpose_a, tb = options.transpose_b;
+    if (wni_wants(node, A))
+        grads[A] =
+            wn_matmul_with(ta ? in[B] : z, ta ? z : in[B],
+                           &(wn_matmul_options){.transpose_a = ta && tb, .transpose_b = ta || !tb});
+    if (wni_wants(node, B))
+        grads[B] =
+            wn_matmul_with(tb ? z : in[A], tb ? in[A] : z,
+                           &(wn_matmul_options){.transpose_a = tb || !ta, .transpose_b = ta && tb});
+    grads[BIAS] = z;
+}
+
 /* With z the gradient before the activation, a gets z b', b gets a' z, and the bias a row of ones
  * times z. For the tensor cores, one pass turns the output's gradient into the packed z and its
  * sums over bands of rows, and z itself is never stored. */
 static void matmul_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
 {
+    if (node->ctx->differentiating) {
+        composed_rule(node, grad, grads);
+        return;
+    }
     const wn_matmul_options *options = (const wn_matmul_options *)node->settings;
     const bool transposed[] = {options->transpose_a, options->transpose_b};
     const wn_tensor *packed[2] = {0}, *z_packed = NULL, *z = grad;
@@ -147,10 +176,11 @@ static wn_tensor *matmul(const char *call, const wn_tensor *a, const wn_tensor *
     /* The tape keeps the packed operands that the rule will want, unless memory is getting short.
      */
     bool roomy = (size_t)ctx->stats.bytes < ctx->device->capacity / 4;
-    wni_tape_record(c, matmul_rule,
-                    WNI_LIST(a, b, options.bias, before, roomy && wni_is_taped(b) ? a_packed : NULL,
-                             roomy && wni_is_taped(a) ? b_packed : NULL),
-                    &options, sizeof options);
+    wni_tape_record_composable(c, matmul_rule,
+                               WNI_LIST(a, b, options.bias, before,
+                                        roomy && wni_is_taped(b) ? a_packed : NULL,
+                                        roomy && wni_is_taped(a) ? b_packed : NULL),
+                               &options, sizeof options);
     return wni_end(ctx, c);
 }
 

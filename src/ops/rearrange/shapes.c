@@ -29,7 +29,7 @@ wn_tensor *wn_reshape(const wn_tensor *x, wn_shape shape)
     if (count != x->count)
         wni_fail(ctx, WN_ERROR_SHAPE, "shape %s, of %" PRId64 " elements, cannot become %s",
                  wni_show(&x->shape).text, x->count, wni_show(&shape).text);
-    return wni_tape_record(wni_view(x, known, 0), reshape_rule, WNI_LIST(x), NULL, 0);
+    return wni_tape_record_composable(wni_view(x, known, 0), reshape_rule, WNI_LIST(x), NULL, 0);
 }
 
 /* Copies `length` entries of an axis, between tensors that are alike on the other axes. */
@@ -54,12 +54,30 @@ typedef struct {
     int64_t start;
 } slice_settings;
 
+static void pad_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
+{
+    slice_settings at;
+    memcpy(&at, node->settings, sizeof at);
+    grads[0] = wn_slice(grad, at.axis, at.start, at.start + node->inputs[0]->shape.dims[at.axis]);
+}
+
+/* Adds in place where it can: else each of many slices would cost as much as the whole. */
 static void slice_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
 {
     slice_settings at;
     memcpy(&at, node->settings, sizeof at);
-    grads[0] = wn_zeros(node->ctx, node->inputs[0]->shape);
-    copy_entries(grads[0], at.start, grad, 0, at.axis, grad->shape.dims[at.axis]);
+    int64_t length = grad->shape.dims[at.axis];
+    wn_tensor *sum = wni_wants(node, 0) ? wni_grad_so_far(node, 0) : NULL;
+    if (sum) {
+        wn_tensor *part = wn_slice(sum, at.axis, at.start, at.start + length);
+        wni_map_into(part, WNI_MAP(WNI_ADD, part, grad));
+        if (part && part->buffer != sum->buffer)
+            copy_entries(sum, at.start, part, 0, at.axis, length);
+        return;
+    }
+    wn_tensor *padded = wn_zeros(node->ctx, node->inputs[0]->shape);
+    copy_entries(padded, at.start, grad, 0, at.axis, length);
+    grads[0] = wni_tape_record_composable(padded, pad_rule, WNI_LIST(grad), &at, sizeof at);
 }
 
 wn_tensor *wn_slice(const wn_tensor *x, int axis, int64_t start, int64_t stop)
@@ -80,7 +98,7 @@ wn_tensor *wn_slice(const wn_tensor *x, int axis, int64_t start, int64_t stop)
     if (axis > 0)
         copy_entries(y, 0, x, start, axis, stop - start);
     slice_settings at = {axis, start};
-    return wni_tape_record(y, slice_rule, WNI_LIST(x), &at, sizeof at);
+    return wni_tape_record_composable(y, slice_rule, WNI_LIST(x), &at, sizeof at);
 }
 
 static void transpose_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
@@ -126,7 +144,7 @@ wn_tensor *wn_transpose(const wn_tensor *x, int axis_a, int axis_b)
     wn_tensor *y = wni_empty(ctx, shape, x->dtype);
     if (y && y->count)
         transpose_into(y, x, axes[0], axes[1]);
-    return wni_tape_record(y, transpose_rule, WNI_LIST(x), axes, sizeof axes);
+    return wni_tape_record_composable(y, transpose_rule, WNI_LIST(x), axes, sizeof axes);
 }
 
 static void expand_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
@@ -142,7 +160,7 @@ wn_tensor *wn_expand(const wn_tensor *x, wn_shape shape)
         return NULL;
     wn_tensor *y = wni_empty(ctx, shape, x->dtype);
     wni_copy_into(y, x);
-    return wni_tape_record(y, expand_rule, WNI_LIST(x), NULL, 0);
+    return wni_tape_record_composable(y, expand_rule, WNI_LIST(x), NULL, 0);
 }
 
 /* A node has room for only a few inputs, so the parts are recorded in a chain: input 0 of each link
@@ -180,6 +198,6 @@ wn_tensor *wn_concat(wn_tensors parts, int axis)
         copy_entries(y, at.start, parts.items[i], 0, axis, parts.items[i]->shape.dims[axis]);
     at.start = 0;
     for (int i = 0; y && i < parts.count; at.start += parts.items[i++]->shape.dims[axis])
-        y = wni_tape_record(y, concat_rule, WNI_LIST(y, parts.items[i]), &at, sizeof at);
+        y = wni_tape_record_composable(y, concat_rule, WNI_LIST(y, parts.items[i]), &at, sizeof at);
     return y;
 }

@@ -146,7 +146,8 @@ static wn_tensor *sum(const char *call, const wn_tensor *x, int axis, bool mean)
     if (!open_reduction(call, x, axis, WNI_FOLD_SUM, &r))
         return NULL;
     r.divisor = mean ? (double)r.span.length : 1;
-    return wni_tape_record(reduce(x, &r, NULL, WN_FLOAT32), sum_rule, WNI_LIST(x), &r, sizeof r);
+    return wni_tape_record_composable(reduce(x, &r, NULL, WN_FLOAT32), sum_rule, WNI_LIST(x), &r,
+                                      sizeof r);
 }
 
 wn_tensor *wn_sum(const wn_tensor *x, int axis)
@@ -179,12 +180,12 @@ wn_tensor *wn_variance(const wn_tensor *x, int axis, int correction)
         wni_fail(ctx, WN_ERROR_ARGUMENT,
                  "the correction is %d; give 0 for a population or 1 for a sample", correction);
     wni_begin(ctx);
-    r.divisor = (double)r.span.length;
-    wn_tensor *mean = reduce(x, &r, NULL, WN_FLOAT32);
+    wn_tensor *mean = wn_mean(x, r.axis); /* on the tape, for the second derivative */
     r.fold = WNI_FOLD_SQUARES;
     r.divisor = (double)wni_max(0, r.span.length - correction);
     wn_tensor *y = reduce(x, &r, mean, WN_FLOAT32);
-    return wni_end(ctx, wni_tape_record(y, variance_rule, WNI_LIST(x, mean), &r, sizeof r));
+    return wni_end(ctx,
+                   wni_tape_record_composable(y, variance_rule, WNI_LIST(x, mean), &r, sizeof r));
 }
 
 static void extremum_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
@@ -206,7 +207,8 @@ static wn_tensor *extremum(const char *call, const wn_tensor *x, int axis, float
     if (!open_reduction(call, x, axis, WNI_FOLD_MAX, &r))
         return NULL;
     r.sign = sign;
-    return wni_tape_record(reduce(x, &r, NULL, dtype), extremum_rule, WNI_LIST(x), &r, sizeof r);
+    return wni_tape_record_composable(reduce(x, &r, NULL, dtype), extremum_rule, WNI_LIST(x), &r,
+                                      sizeof r);
 }
 
 wn_tensor *wn_max(const wn_tensor *x, int axis)
