@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Times warpnet's training step beside PyTorch's and JAX's, and rewrites the tables of
-docs/performance.md and the README's chart. Needs a build with -DWARPNET_BENCH=ON. Each measurement
-goes to stderr as a JSON line."""
+"""Times warpnet and its rivals, and appends a line of JSON to the results for each measurement as it
+is made. report.py turns those into tables. A rival's figure that is there already is not measured
+again, so a run that was cut short can go on. It needs a build with -DWARPNET_BENCH=ON."""
 
 import argparse
 import json
@@ -14,117 +14,143 @@ from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
-from report import Result, write_report
-from workloads import CORNERS, drawn, named
+import workloads
+from results import Result, modes_of, read_results
+from workloads import HEADLINE, for_rivals, named
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
-NAMED = ["tiny", "default", "deep", "wide", "wide:bf16"]
+BENCH = "bench/training/bench_training"
+failures: list[str] = []
 
 
-def time_warpnet(build: Path, mnist: Path, label: str, way: str) -> Result:
-    name, _, precision = label.partition(":")
-    work = named(name)
-    flags = {
-        "--device": "cpu" if way == "cpu" else "cuda",
-        "--mnist": mnist,
-        "--hidden": ",".join(map(str, work.widths[1:-1])) or "none",
-        "--outputs": work.widths[-1],
-        "--batch": work.batch,
-        "--rows": work.rows,
-        "--precision": precision or "fp32",
-        "--way": "fit" if way in ("cpu", "floats") else way,
-    }
-    command = [str(build / "bench/training/bench_training"), "--json"]
-    command += [str(word) for pair in flags.items() for word in pair]
-    command += {"own-step": ["--predict"], "floats": ["--floats"]}.get(way, [])
-    return {"workload": label, "by": way, **json.loads(subprocess.check_output(command))}
+def lines_of(*words: object, **environment: str) -> Iterator[Result]:
+    command = list(map(str, words))
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | environment) as program:
+        yield from map(json.loads, program.stdout or [])
+    if program.returncode:
+        failures.append(" ".join(command[:2]))
 
 
-def time_process(build: Path, mnist: Path) -> Result:
+def compared(args: argparse.Namespace) -> list[str]:
+    """The workloads that rivals run too, the most telling first."""
+    groups = [*workloads.NAMED.values(), *workloads.drawn(args.shapes, args.seed).values()]
+    return args.workloads or list(chain(*groups, workloads.CORNERS))
+
+
+def warpnet_on(
+    device: str, build: Path, args: argparse.Namespace, labels: list[str], **environment: str
+) -> Iterator[Result]:
+    flags = ["--device", device, "--mnist", args.mnist, "--table", workloads.TABLE]
+    # Each change of precision, and each whole call, opens another context.
+    labels = sorted(labels, key=lambda label: (":whole" in label, ":bf16" in label))
+    return lines_of(build / BENCH, *flags, *labels, **environment)
+
+
+def time_warpnet(args: argparse.Namespace) -> Iterator[Result]:
+    alone = [*workloads.BYTES, *workloads.OTHERS, *workloads.TINY_CUDA_NN, *workloads.WHOLE]
+    return warpnet_on(args.device, args.build, args, args.workloads or compared(args) + alone)
+
+
+def time_stand_in(args: argparse.Namespace) -> Iterator[Result]:
+    labels = args.workloads or workloads.STAND_IN
+    for line in warpnet_on(args.device, args.stand_in, args, labels, WARPNET_SHARED_KB="99"):
+        yield line | {"by": "warpnet-stand-in"}
+
+
+def time_process(args: argparse.Namespace) -> Iterator[Result]:
     """The two programs take turns, so that a slow spell of the machine falls on both."""
-    commands: dict[str, list[Path | str]] = {
-        "seconds": [build / "examples/mlp_mnist", "--device", "cuda", "--data", mnist],
-        "empty_seconds": [build / "bench/training/bench_empty"],
+    commands = {
+        "mlp_mnist": [args.build / "examples/mlp_mnist", "--device", "cuda", "--data", args.mnist],
+        "empty": [args.build / "bench/training/bench_empty"],
     }
-    times: dict[str, list[float]] = {key: [] for key in commands}
-    for _ in range(5):
-        for key, command in commands.items():
+    times: dict[str, list[float]] = {name: [] for name in commands}
+    for _ in range(3):
+        for name, command in commands.items():
             start = time.perf_counter()
             subprocess.run(list(map(str, command)), check=True, capture_output=True)
-            times[key].append(time.perf_counter() - start)
-    medians = {key: statistics.median(values) for key, values in times.items()}
-    return {"workload": "process", "by": "fit", **medians}
+            times[name].append(time.perf_counter() - start)
+    for name, seconds in times.items():
+        yield {"workload": name, "by": "process", "seconds": statistics.median(seconds)}
 
 
-def rival_command(mnist: Path, rival: str, *arguments: str) -> list[str]:
-    return [sys.executable, str(HERE / "rivals.py"), rival, *arguments, "--mnist", str(mnist)]
+def still_to_do(
+    args: argparse.Namespace, by: str, jobs: list[tuple[str, str]]
+) -> list[tuple[str, str]]:
+    done = {(r["workload"], r.get("mode")) for r in read_results(args.results) if r["by"] == by}
+    return [job for job in dict.fromkeys(jobs) if job not in done]
 
 
-def time_torch(mnist: Path, runs: list[tuple[str, str]]) -> Iterator[Result]:
+def time_jax(args: argparse.Namespace) -> Iterator[Result]:
+    """If time runs out, what is missing is the other modes of the drawn shapes."""
+    jobs = [(label, mode) for label in map(for_rivals, compared(args)) for mode in modes_of(label)]
+    jobs.sort(key=lambda job: ("/" in job[0]) * (1 if job[1] == "fp32" else 2))
+    if jobs := still_to_do(args, "jax", jobs):
+        script = [sys.executable, HERE / "jax_rival.py", "--mnist", args.mnist]
+        yield from lines_of(*script, *map("@".join, jobs))
+
+
+def torch_command(args: argparse.Namespace, *words: str) -> list[str]:
+    return [sys.executable, str(HERE / "torch_rival.py"), "--mnist", str(args.mnist), *words]
+
+
+def time_torch(args: argparse.Namespace) -> Iterator[Result]:
     """PyTorch takes long to compile, so all runs do that at once. Each is then timed alone."""
+    works = {label: named(label) for label in map(for_rivals, compared(args))}
+    plain = [k for k, w in works.items() if (w.data, w.models, w.kind) == ("mnist", 1, "plain")]
+    jobs = still_to_do(args, "torch", [(label, modes_of(label)[0]) for label in plain])
     quiet = os.environ | {"TORCHINDUCTOR_COMPILE_THREADS": "1", "OMP_NUM_THREADS": "1"}
     pipe = subprocess.PIPE
-    workers = [
-        subprocess.Popen(rival_command(mnist, *run, "--wait"), stdin=pipe, stdout=pipe, env=quiet)
-        for run in runs
-    ]
-    for worker in workers:
-        if not worker.stdout or worker.stdout.readline() != b"ready\n":
-            raise SystemExit(f"this failed: {worker.args!r}")
-    for worker in workers:
+    commands = [torch_command(args, label, "--wait") for label, _ in jobs]
+    workers = [subprocess.Popen(c, stdin=pipe, stdout=pipe, env=quiet) for c in commands]
+    ready = [w for w in workers if w.stdout and w.stdout.readline() == b"ready\n"]
+    failures.extend(["torch_rival.py"] * (len(workers) - len(ready)))
+    for worker in ready:
         yield json.loads(worker.communicate(b"go\n")[0])  # it ends before the next starts
 
 
-def time_alone(mnist: Path, rival: str, labels: list[str]) -> Iterator[Result]:
-    with subprocess.Popen(rival_command(mnist, rival, *labels), stdout=subprocess.PIPE) as worker:
-        yield from map(json.loads, worker.stdout or [])
-    if worker.returncode:
-        raise SystemExit(f"{rival} failed")
-
-
-def measure_cpu(build: Path, mnist: Path) -> Iterator[Result]:
+def time_cpu(args: argparse.Namespace) -> Iterator[Result]:
     os.environ.setdefault("OMP_NUM_THREADS", str(len(os.sched_getaffinity(0))))  # both obey it
-    for label in NAMED[:2]:
-        yield time_warpnet(build, mnist, label, "cpu")
-    yield from time_alone(mnist, "torch-cpu", NAMED[:2])
-
-
-def measure_gpu(build: Path, mnist: Path, labels: list[str]) -> Iterator[Result]:
+    labels = args.workloads or HEADLINE[:2]
+    for line in warpnet_on("cpu", args.build, args, labels):
+        yield line | {"by": "warpnet-cpu"}
     for label in labels:
-        yield time_warpnet(build, mnist, label, "fit")
-    for label in NAMED[:3]:
-        yield time_warpnet(build, mnist, label, "floats")
-        yield time_warpnet(build, mnist, label, "recorded-fit")
-    yield time_warpnet(build, mnist, "default", "own-step")
-    yield time_process(build, mnist)
-    yield from time_alone(mnist, "jax-scan", labels)  # it times kernels as it compiles
-    compiled = [("torch-compile-graph", label) for label in labels]
-    yield from time_torch(mnist, [*compiled, ("torch-graph", "default")])
+        yield from lines_of(*torch_command(args, label, "--device", "cpu"))
+
+
+PARTS = {
+    "warpnet": time_warpnet,
+    "stand-in": time_stand_in,
+    "process": time_process,
+    "jax": time_jax,
+    "torch": time_torch,
+    "cpu": time_cpu,
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("results", type=Path, help="the file of JSON lines")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=["warpnet", "process", "jax"])
+    parser.add_argument("--workloads", nargs="+", help="only these")
     parser.add_argument("--build", type=Path, default=ROOT / "build")
-    parser.add_argument("--mnist", type=Path, default=os.getenv("WARPNET_DATA", "data/mnist"))
-    parser.add_argument("--only", choices=["gpu", "cpu"])
-    parser.add_argument("--shapes", type=int, default=8, help="how many to draw at random")
-    parser.add_argument("--seed", type=int, default=0, help="of that draw")
     parser.add_argument(
-        "--results", type=Path, help="measure nothing; read the JSON lines of a run"
+        "--stand-in",
+        type=Path,
+        default=ROOT / "build/compute_80",
+        help="a build of PTX for compute_80 alone",
     )
+    parser.add_argument("--device", default="cuda", help="of warpnet")
+    parser.add_argument("--mnist", type=Path, default=os.getenv("WARPNET_DATA", "data/mnist"))
+    parser.add_argument("--shapes", type=int, default=8, help="how many to draw in each regime")
+    parser.add_argument("--seed", type=int, default=0, help="of that draw")
     args = parser.parse_args()
-    if args.results:
-        results = [json.loads(line) for line in args.results.read_text().splitlines()]
-    else:
-        results = []
-        labels = NAMED + drawn(args.shapes, args.seed) + CORNERS
-        on_gpu = measure_gpu(args.build, args.mnist, labels)
-        on_cpu = measure_cpu(args.build, args.mnist)
-        for result in {"gpu": on_gpu, "cpu": on_cpu}.get(args.only, chain(on_gpu, on_cpu)):
-            print(json.dumps(result), file=sys.stderr, flush=True)
-            results.append(result)
-    write_report(results, ROOT)
+    with args.results.open("a", buffering=1) as results:
+        for line in chain.from_iterable(PARTS[part](args) for part in args.parts):
+            results.write(json.dumps(line) + "\n")
+            print(json.dumps(line), flush=True)
+    if failures:
+        raise SystemExit(f"these failed: {', '.join(failures)}")
 
 
 if __name__ == "__main__":
