@@ -18,6 +18,7 @@
 #include "warpnet/gradcheck.h"
 #include "warpnet/images.h"
 #include "warpnet/loss.h"
+#include "warpnet/many.h"
 #include "warpnet/matmul.h"
 #include "warpnet/model.h"
 #include "warpnet/optimizer.h"

@@ -6,9 +6,9 @@
 
 WN_BEGIN_API
 
-/* Holds both tensors, without a copy; their first axis counts the rows. Inputs are float32, or
- * uint8 pixels that a model reads as value / 255. Targets are float32 numbers, [rows] or
- * [rows, outputs], or int32 class labels, [rows], that count from 0. */
+/* Holds both tensors, without a copy; their first axis counts the rows. Inputs are float32,
+ * uint8 pixels that a model reads as value / 255, or int32 indices for an embedding. Targets are
+ * float32 numbers, [rows] or [rows, outputs], or int32 class labels, [rows], that count from 0. */
 wn_dataset *wn_dataset_from(const wn_tensor *inputs, const wn_tensor *targets);
 
 /* Views of the two tensors, or for a subset copies of its rows. Numeric targets are always [rows,
@@ -40,9 +40,10 @@ const wn_dataset *wn_validation(const wn_dataset *data);
 wn_dataset *wn_subset(const wn_dataset *data, const wn_tensor *rows);
 
 typedef struct {
-    int64_t folds; /* default 5 */
-    uint64_t seed; /* with the number of rows, it alone decides which fold holds a row out */
-    bool in_order; /* hold out consecutive rows, and not random ones */
+    int64_t folds;   /* default 5 */
+    uint64_t seed;   /* with the number of rows, it decides which fold holds a row out */
+    bool in_order;   /* hold out consecutive rows, and not random ones */
+    bool stratified; /* each fold gets its share of every class, or range of the first target */
 } wn_fold_options;
 
 /* For cross-validation: the subset that fold number `fold`, from 0, trains on. wn_validation of it

@@ -17,7 +17,8 @@ const wni_kind wni_dataset_kind = {"data set", destroy, NULL};
 static bool belong_together(wn_context *ctx, const wn_tensor *inputs, const wn_tensor *targets)
 {
     const wn_shape *x = &inputs->shape, *y = &targets->shape;
-    if (inputs->dtype != WN_UINT8 && !wni_expect_dtype(inputs, WN_FLOAT32, "the inputs"))
+    if (inputs->dtype != WN_UINT8 && inputs->dtype != WN_INT32 &&
+        !wni_expect_dtype(inputs, WN_FLOAT32, "the inputs"))
         return false;
     if (targets->dtype != WN_FLOAT32 && !wni_expect_dtype(targets, WN_INT32, "class labels"))
         return false;

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "data/dataset.h"
+#include "data/folds.h"
 #include "ops/random/philox.h"
 
 wn_tensor *wni_rows_of(const wn_dataset *data, const wn_tensor *stored, int64_t first,
@@ -58,6 +58,18 @@ wn_dataset *wn_subset(const wn_dataset *data, const wn_tensor *rows)
     return wni_end(ctx, subset);
 }
 
+/* Each row's fold, for free(). A row has a place in a permutation, and a fold a range of places. */
+static int32_t *deal(wn_context *ctx, int64_t rows, int64_t folds, const wn_fold_options *o)
+{
+    int32_t *fold_of = wni_calloc(ctx, (size_t)rows, sizeof *fold_of);
+    wni_bits key = wni_philox(o->seed, 3, 0);
+    for (uint32_t row = 0; fold_of && row < rows; row++) {
+        int64_t place = o->in_order ? row : wni_permute(key, (uint32_t)rows, row);
+        fold_of[row] = (int32_t)(((place + 1) * folds - 1) / rows);
+    }
+    return fold_of;
+}
+
 wn_dataset *wn_fold(const wn_dataset *data, int64_t fold, const wn_fold_options *options)
 {
     wn_context *ctx = wni_enter(__func__, data, &wni_dataset_kind);
@@ -72,20 +84,21 @@ wn_dataset *wn_fold(const wn_dataset *data, int64_t fold, const wn_fold_options 
     else if (fold < 0 || fold >= folds)
         wni_fail(ctx, WN_ERROR_ARGUMENT, "fold is %" PRId64 "; give 0 to %" PRId64, fold,
                  folds - 1);
-    int32_t *numbers = ctx->status ? NULL : wni_calloc(ctx, (size_t)rows, sizeof *numbers);
-    if (!numbers)
+    else if (o.in_order && o.stratified)
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "folds cannot be both in_order and stratified");
+    if (ctx->status)
         return NULL;
 
-    /* Each row has a place in a permutation, and a fold holds out a range of places. */
-    int64_t first = rows * fold / folds, held = rows * (fold + 1) / folds - first;
-    int32_t *trained_on = numbers, *held_out = numbers + rows - held;
-    wni_bits key = wni_philox(o.seed, 3, 0);
-    for (int32_t row = 0; row < rows; row++) {
-        int64_t place =
-            o.in_order ? (uint32_t)row : wni_permute(key, (uint32_t)rows, (uint32_t)row);
-        *(place >= first && place < first + held ? held_out++ : trained_on++) = row;
-    }
     wni_begin(ctx);
+    int32_t *fold_of =
+        o.stratified ? wni_folds_of(data, folds, o.seed) : deal(ctx, rows, folds, &o);
+    int32_t *numbers = fold_of ? wni_calloc(ctx, (size_t)rows, sizeof *numbers) : NULL;
+    int64_t held = 0;
+    for (int64_t row = 0; numbers && row < rows; row++)
+        held += fold_of[row] == fold;
+    for (int64_t row = 0, trained_on = 0, held_out = rows - held; numbers && row < rows; row++)
+        numbers[fold_of[row] == fold ? held_out++ : trained_on++] = (int32_t)row;
+    free(fold_of);
     wn_dataset *training = subset_of(data, numbers, rows - held);
     if (training)
         training->validation = wni_adopt(subset_of(data, numbers + rows - held, held));

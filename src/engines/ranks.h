@@ -18,6 +18,9 @@ typedef struct {
      * until `join`. */
     void (*sum)(wn_tensor *t);
     void (*join)(wn_context *ctx);
+    /* After a sync, replaces host bytes with their bitwise OR over the ranks. If each byte is zero
+     * on all ranks but one, that gives every rank what each has. */
+    void (*combine)(wn_context *ctx, void *bytes, size_t size);
 } wni_ranks;
 
 /* NULL for a lone context. */

@@ -26,6 +26,7 @@ static inline wni_group *wni_group_of(const wn_context *ctx)
 
 extern const char wni_closing[]; /* the topic of the last sync */
 void wni_group_sync(wn_context *ctx, const char *topic, uint64_t digest, double *sums);
+void wni_group_combine(wn_context *ctx, void *bytes, size_t size);
 
 /* ---- sum.c ---- */
 

@@ -83,7 +83,8 @@ wn_context *wn_open_mpi(MPI_Comm communicator, const wn_open_options *options)
     int able = group != NULL;
     MPI_Allreduce(MPI_IN_PLACE, &able, 1, MPI_INT, MPI_LAND, communicator);
     if (able && group) {
-        group->ranks = (wni_ranks){{leave}, 0, 1, wni_group_sync, wni_group_sum, wni_group_join};
+        group->ranks = (wni_ranks){
+            {leave}, 0, 1, wni_group_sync, wni_group_sum, wni_group_join, wni_group_combine};
         group->started_mpi = !started;
         MPI_Comm_dup(communicator, &group->comm);
         MPI_Comm_set_errhandler(group->comm, MPI_ERRORS_ARE_FATAL);

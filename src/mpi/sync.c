@@ -120,3 +120,13 @@ void wni_group_sync(wn_context *ctx, const char *topic, uint64_t digest, double 
     ctx->options.on_error = handler;
     group->shared_error = ctx->errors;
 }
+
+void wni_group_combine(wn_context *ctx, void *bytes, size_t size)
+{
+    const size_t most = 1 << 24; /* in one message */
+    wni_group_sync(ctx, "an exchange of results", size, NULL);
+    for (size_t done = 0; done < size && !ctx->status; done += most)
+        MPI_Allreduce(MPI_IN_PLACE, (char *)bytes + done,
+                      (int)(size - done < most ? size - done : most), MPI_BYTE, MPI_BOR,
+                      wni_group_of(ctx)->comm);
+}

@@ -4,7 +4,11 @@
 #include "data/preprocessing.h"
 #include "train/run.h"
 
-enum { BATCH = 4096 };
+/* The rows at a time, fewer if a layer's output would then be over 64 MiB. */
+static int64_t default_batch(const wn_model *model)
+{
+    return wni_max(1, wni_min(4096, (1 << 24) / wni_widest_row(model)));
+}
 
 bool wni_settle_task(const wn_model *model, const wn_dataset *data, wn_loss_options *loss)
 {
@@ -17,6 +21,8 @@ bool wni_settle_task(const wn_model *model, const wn_dataset *data, wn_loss_opti
                  model->inputs, data->features);
         return false;
     }
+    if (!wni_takes_inputs(model, data->inputs))
+        return false;
     if (data->preprocessing && data->preprocessing->targets.count &&
         loss->kind == WN_BINARY_CROSS_ENTROPY)
         wni_fail(ctx, WN_ERROR_ARGUMENT,
@@ -26,19 +32,23 @@ bool wni_settle_task(const wn_model *model, const wn_dataset *data, wn_loss_opti
     return wni_settle_loss(loss, &WN_SHAPE(stored, model->outputs), data->targets);
 }
 
-wn_metrics wni_read_metrics(wni_buffer *accumulator, wn_loss_kind kind, int64_t rows)
+wn_metrics wni_metrics_of(wni_accumulator sums, wn_loss_kind kind, int64_t rows)
 {
-    wn_metrics metrics = {NAN, NAN};
-    wni_accumulator sums;
-    if (!accumulator ||
-        wni_download(accumulator->ctx, &sums, wni_buffer_read(accumulator), sizeof sums))
-        return metrics;
-    metrics.loss = sums.loss * wni_mean_scale(sums.weight);
+    wn_metrics metrics = {sums.loss * wni_mean_scale(sums.weight), NAN};
     if (kind == WN_CROSS_ENTROPY)
         metrics.accuracy = sums.right / (double)rows;
     else if (kind == WN_BINARY_CROSS_ENTROPY)
         metrics.accuracy = sums.right / sums.weight;
     return metrics;
+}
+
+wn_metrics wni_read_metrics(wni_buffer *accumulator, wn_loss_kind kind, int64_t rows)
+{
+    wni_accumulator sums;
+    if (!accumulator ||
+        wni_download(accumulator->ctx, &sums, wni_buffer_read(accumulator), sizeof sums))
+        return (wn_metrics){NAN, NAN};
+    return wni_metrics_of(sums, kind, rows);
 }
 
 static wn_tensor *predict_rows(const wn_model *model, const wn_dataset *data, int64_t start,
@@ -63,7 +73,7 @@ wn_metrics wn_evaluate(const wn_model *model, const wn_dataset *data,
 
     wni_buffer *accumulator = wni_buffer_new(ctx, sizeof(wni_accumulator));
     wni_set_bytes(ctx, wni_buffer_write(accumulator), 0, sizeof(wni_accumulator));
-    int64_t batch = wni_min(o.batch ? o.batch : BATCH, data->rows);
+    int64_t batch = wni_min(o.batch ? o.batch : default_batch(model), data->rows);
     for (int64_t start = 0; start < data->rows && !ctx->status; start += batch) {
         int64_t rows = wni_min(batch, data->rows - start);
         wni_begin(ctx);
@@ -91,8 +101,9 @@ wn_tensor *wn_confusion(const wn_model *model, const wn_dataset *data)
     wni_check_labels(data, model->outputs);
     wn_tensor *classes = wn_arange(ctx, model->outputs);
     wn_tensor *counts = wn_zeros(ctx, WN_SHAPE(model->outputs, model->outputs));
-    for (int64_t start = 0; start < data->rows && !ctx->status; start += BATCH) {
-        int64_t rows = wni_min(BATCH, data->rows - start);
+    int64_t batch = default_batch(model);
+    for (int64_t start = 0; start < data->rows && !ctx->status; start += batch) {
+        int64_t rows = wni_min(batch, data->rows - start);
         wni_begin(ctx);
         wn_tensor *guesses = wn_argmax(predict_rows(model, data, start, rows), 1);
         wn_tensor *hits = wn_equal(wn_reshape(guesses, WN_SHAPE(rows, 1)), classes);

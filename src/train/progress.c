@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "train/metrics.h"
 #include "train/run.h"
 
 enum { BAR = 40 };
@@ -13,8 +14,12 @@ wni_progress wni_progress_start(const wni_run *run)
     if (shown)
         fprintf(stderr, "training on %s (%s), %s\n", wn_device(run->ctx), wn_device_name(run->ctx),
                 wn_engine_name(run->running.engine->kind));
-    return (wni_progress){shown, shown && isatty(STDERR_FILENO), run->options.epochs,
-                          wni_epoch_steps(&run->order), 0};
+    return (wni_progress){run,
+                          shown,
+                          shown && isatty(STDERR_FILENO),
+                          run->options.epochs,
+                          wni_epoch_steps(&run->order),
+                          0};
 }
 
 void wni_progress_step(wni_progress *progress, int64_t step)
@@ -53,5 +58,8 @@ void wni_progress_epoch(wni_progress *progress, const wn_epoch *epoch)
     fprintf(stderr, "epoch %*" PRId64 "/%" PRId64, digits, epoch->number, progress->epochs);
     print_metrics("", epoch->training);
     print_metrics("validation ", epoch->validation);
+    const wni_run *run = progress->run;
+    if (run->options.show_scores && run->options.validation)
+        wni_print_scores(run->model, run->options.validation);
     fprintf(stderr, "  %.1f us/step\n", 1e6 * epoch->seconds / (double)epoch->steps);
 }

@@ -88,7 +88,8 @@ void wni_checkpoint_close(wni_run *run);
 
 /* Checks that a model fits a data set, and settles the loss's options. */
 bool wni_settle_task(const wn_model *model, const wn_dataset *data, wn_loss_options *loss);
-/* Waits for an accumulator of this many rows. */
+/* The means of an accumulator of this many rows. The second waits for one on the device. */
+wn_metrics wni_metrics_of(wni_accumulator sums, wn_loss_kind kind, int64_t rows);
 wn_metrics wni_read_metrics(wni_buffer *accumulator, wn_loss_kind kind, int64_t rows);
 
 /* ---- ranks.c, for a context that is one of several ranks ---- */
@@ -102,6 +103,7 @@ bool wni_all_go_on(wn_context *ctx, bool go_on);
 /* ---- progress.c ---- */
 
 typedef struct {
+    const wni_run *run;
     bool shown, on_terminal;
     int64_t epochs, epoch_steps;
     double drawn_at;

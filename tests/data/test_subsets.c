@@ -49,6 +49,34 @@ TEST(folds_hold_each_row_out_once)
                                wn_inputs(wn_fold(data, 0, NULL))) > 0);
 }
 
+TEST(stratified_folds_share_out_a_rare_class)
+{
+    wn_tensor *numbers = wn_cast(wn_arange(ctx, ROWS), WN_FLOAT32);
+    wn_tensor *rare = wn_cast(wn_div_scalar(numbers, ROWS - 10.5f), WN_INT32); /* the last ten */
+    wn_dataset *data = wn_dataset_from(numbers, rare);
+    for (int k = 0; k < 5; k++) {
+        const wn_dataset *rest =
+            wn_validation(wn_fold(data, k, &(wn_fold_options){.stratified = true}));
+        assert_near(wn_item(wn_sum(wn_cast(wn_targets(rest), WN_FLOAT32), WN_ALL)), 2, 0);
+    }
+}
+
+TEST(indices_for_an_embedding_train_like_other_inputs)
+{
+    wn_tensor *words = wn_integers(ctx, WN_SHAPE(ROWS), 0, 4);
+    wn_dataset *data = wn_fold(wn_dataset_from(words, words), 0, NULL);
+    wn_model *model = wn_sequential(ctx, 1);
+    wn_append_embedding(model, 4, 8);
+    wn_append_flatten(model);
+    wn_append_dense(model, 4);
+    wn_run run = {model, wn_adamw(wn_parameters(model), &(wn_adamw_options){.lr = 0.05f}), data,
+                  .options = {.epochs = 10, .validation = wn_validation(data)}};
+    wn_fit_many(&run, 1, NULL);
+    assert_near(run.score.accuracy, 1, 0);
+    wn_evaluate(wn_mlp(ctx, WN_SHAPE(1, 4), WN_RELU), data, NULL);
+    assert_error(WN_ERROR_ARGUMENT, "must be float32, not int32");
+}
+
 TEST(subsets_and_folds_refuse_rows_that_are_not_there)
 {
     wn_dataset *data = numbered_rows();

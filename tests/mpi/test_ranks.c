@@ -367,3 +367,54 @@ TEST(a_checkpoint_resumes_on_another_number_of_ranks)
     assert_alike(ours.model, theirs.model);
     assert_int_equal(wn_close(joined), 0);
 }
+
+enum { RUNS = 5 };
+
+/* Run 1 diverges, and the others differ in length. */
+static wn_run *sweep(wn_context *c, int count)
+{
+    wn_run *runs = test_memory(RUNS * sizeof *runs);
+    for (int i = 0; i < RUNS; i++) {
+        task t = new_task(c, i == 1 ? REGRESSION : i % 2 ? DROPOUT : PLAIN);
+        if (i == 1)
+            wn_set_lr(t.optimizer, 1e30f);
+        wn_dataset *data = wn_fold(wn_dataset_from(t.inputs, t.targets), i, NULL);
+        runs[i] = (wn_run){t.model, t.optimizer, data,
+                           .options = {2 + i, 7, .validation = wn_validation(data), .quiet = true}};
+    }
+    wn_fit_many(runs, count, NULL);
+    return runs;
+}
+
+TEST(many_models_are_dealt_to_the_ranks_and_each_rank_ends_with_all)
+{
+    wn_context *joined = open_rank(1);
+    wn_run *dealt = sweep(joined, RUNS), *alone = sweep(ctx, RUNS);
+    for (int round = 0; round < 2; round++) {
+        for (int i = 0; i < RUNS - round; i++) {
+            const wn_run *a = &dealt[i + round], *b = &alone[i + round];
+            assert_int_equal(a->result.status, i + round == 1 ? WN_ERROR_VALUE : WN_OK);
+            assert_int_equal(wn_history_of(a->model).count, wn_history_of(b->model).count);
+            assert_non_null(a->result.why_not_fused);
+            if (a->result.status)
+                continue;
+            assert_near(a->score.loss, b->score.loss, 1e-4);
+            assert_near(wn_history_of(a->model).epochs[1].training.loss,
+                        wn_history_of(b->model).epochs[1].training.loss, 1e-4);
+            assert_near(
+                relative_error(wn_parameters(a->model).items[0], wn_parameters(b->model).items[0]),
+                0, 1e-4);
+        }
+        /* Now another rank trains each, from the optimizer's state that it was sent. */
+        wn_fit_many(dealt + 1, RUNS - 1, NULL);
+        wn_fit_many(alone + 1, RUNS - 1, NULL);
+    }
+    assert_int_equal(wn_close(joined), 0);
+}
+
+TEST(ranks_that_are_given_other_runs_say_so)
+{
+    wn_context *joined = open_one_of_several(1);
+    sweep(joined, rank ? RUNS : RUNS - 1);
+    assert_ends_with(joined, WN_ERROR_ARGUMENT, "differ at the start of wn_fit_many");
+}
