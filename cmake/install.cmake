@@ -22,10 +22,14 @@ install(FILES cmake/warpnet-config.cmake ${PROJECT_BINARY_DIR}/warpnet-config-ve
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "The warpnet maintainers")
+set(CPACK_PACKAGE_DESCRIPTION "Built for the CPU only.")
+if(WARPNET_HAVE_CUDA)
+  set(CPACK_PACKAGE_DESCRIPTION "Built for the CPU, and for the CUDA architectures ${built_for}.")
+endif()
 set(CPACK_STRIP_FILES ON)
 set(CPACK_DEBIAN_PACKAGE_NAME libwarpnet-dev)
 set(CPACK_DEBIAN_PACKAGE_SECTION libdevel)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libjansson-dev, libstb-dev, zlib1g-dev") # for the archives
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libjansson-dev, zlib1g-dev") # for the archives
 include(CPack)

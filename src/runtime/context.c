@@ -36,8 +36,8 @@ static wni_device *open_gpu(wn_context *ctx, int index)
 #else
     (void)index;
     snprintf(ctx->note, sizeof ctx->note,
-             "this build has no CUDA code; install the CUDA toolkit, put nvcc on the PATH and "
-             "build again in a fresh folder");
+             "this build has no CUDA code; to use an NVIDIA GPU, install its driver and the CUDA "
+             "toolkit, and build again");
     return NULL;
 #endif
 }

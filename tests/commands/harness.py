@@ -50,6 +50,13 @@ class Case(unittest.TestCase):
         output = self.call(words[0], "--json", *words[1:], status=status).stdout
         return json.loads(output.split("\n")[-2], parse_constant=not_json)
 
+    def stand_in(self, name: str, body: str) -> None:
+        """Writes a shell script that plays a program."""
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"#!/bin/sh\n{body}\n")
+        path.chmod(0o755)
+
     def public_data(self, name: str) -> Path:
         """A path in $WARPNET_TEST_DATA; skips the test if that is not set."""
         if "WARPNET_TEST_DATA" not in os.environ:

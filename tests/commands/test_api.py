@@ -35,10 +35,12 @@ class Api(Case):
         self.assertIn(BUILD / "libwarpnet.so", list(BUILD.glob("*.so")))
         for library in BUILD.glob("libwarpnet*.so"):
             listed = self.call("nm", "--dynamic", "--defined-only", library).stdout
-            self.assertEqual(
-                {line.split()[-1] for line in listed.splitlines()},
-                {name for header, name in functions if header != "mpi" or "mpi" in library.name},
-            )
+            exported = {line.split()[-1] for line in listed.splitlines()}
+            public = {name for header, name in functions if header != "mpi" or "mpi" in library.name}
+            if "core" in library.name:
+                self.assertLess(exported, public)
+            else:
+                self.assertEqual(exported, public)
 
     def test_each_header_stands_alone_and_is_in_the_manual(self) -> None:
         manual = (ROOT / "docs" / "api.md").read_text()

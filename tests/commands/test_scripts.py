@@ -1,9 +1,10 @@
-"""scripts/run and data/fetch, in a copy of the tree. The mirror is a server of the test's own, and
-cmake, apt-get and mlp_mnist are stand-ins that print their arguments."""
+"""The scripts and data/fetch, in a copy of the tree. The mirror is a server of the test's own, and
+cmake, apt-get, pip, nvcc, nvidia-smi and mlp_mnist are stand-ins."""
 
 import functools
 import gzip
 import http.server
+import re
 import shutil
 import threading
 from pathlib import Path
@@ -12,6 +13,10 @@ from harness import ROOT, Case, main
 
 FIRST = "train-images-idx3-ubyte.gz"
 FASHION = "/usr/share/datasets/fashion-mnist"
+PIP = """echo pip "$@" >&2
+while [ $# -gt 0 ] && [ "$1" != --target ]; do shift; done
+[ $# -eq 0 ] || mkdir -p "$2/nvidia/cu13/lib"
+"""
 
 
 class Scripts(Case):
@@ -35,17 +40,17 @@ class Scripts(Case):
         for name in "bin/cmake", "bin/apt-get", "build/examples/mlp_mnist":
             self.stand_in(name, f'echo {Path(name).name} "$@"')
         self.stand_in("bin/sudo", 'exec "$@"')
-        self.stand_in("bin/nvcc", "echo Cuda compilation tools, release 12.4, V12.4.131")
+        self.stand_in("bin/nvcc", "echo Cuda compilation tools, release 12.4, V12.4.131 sm_86")
+        self.stand_in("bin/python3", PIP)
+        self.plug_in("8.6", driver="12.4")
         self.stand_in(
             "bin/dpkg-query",
             'case "$4" in libjansson-dev|dataset-*) exit 1;; esac\necho install ok installed',
         )
 
-    def stand_in(self, name: str, body: str) -> None:
-        path = self.folder / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(f"#!/bin/sh\n{body}\n")
-        path.chmod(0o755)
+    def plug_in(self, capability: str, driver: str) -> None:
+        table = f"| NVIDIA-SMI 1.2   Driver Version: 1.2   CUDA Version: {driver}   |"
+        self.stand_in("bin/nvidia-smi", f"[ $# -eq 0 ] && echo '{table}' || echo {capability}")
 
     def test_missing_packages_are_announced_and_then_installed(self) -> None:
         done = self.call("scripts/run", "--data", "mine", "--epochs", 1)
@@ -55,12 +60,60 @@ class Scripts(Case):
         self.assertIn("-DWARPNET_CUDA=ON", done.stderr)
         self.assertEqual(done.stdout, "mlp_mnist --data mine --epochs 1\n")
 
-    def test_without_a_toolkit_the_build_is_for_the_cpu(self) -> None:
-        for nvcc in "exit 127", "echo Cuda compilation tools, release 11.5, V11.5.119":
+    def test_the_build_is_for_the_card_that_is_present(self) -> None:
+        said = self.call("scripts/run", "--help").stderr
+        self.assertIn("-DCMAKE_CUDA_ARCHITECTURES=native", said)
+        self.assertNotIn("pip", said)
+
+    def test_without_a_card_the_build_is_for_the_cpu_or_for_the_card_that_is_named(self) -> None:
+        for nvidia_smi in "exit 127", "echo NVIDIA-SMI has failed; exit 9", "echo 6.1":
+            self.stand_in("bin/nvidia-smi", nvidia_smi)
+            said = self.call("scripts/run", "--help").stderr
+            self.assertIn("no GPU of sm_75 or later", said)
+            self.assertNotIn("-DWARPNET_CUDA=ON", said)
+        self.environment["CUDAARCHS"] = "86"
+        self.assertIn("ARCHITECTURES=86", self.call("scripts/run", "--help").stderr)
+
+    def test_without_a_toolkit_for_the_card_one_is_announced_and_fetched_once(self) -> None:
+        self.plug_in("12.0", driver="13.0")
+        wheels = self.folder / "build" / "cuda-wheels"
+        for nvcc in "exit 127", "echo release 11.5, sm_120", "echo release 12.4, sm_90":
+            shutil.rmtree(wheels, ignore_errors=True)
             self.stand_in("bin/nvcc", nvcc)
             said = self.call("scripts/run", "--help").stderr
-            self.assertIn("-DWARPNET_CUDA=OFF", said)
-            self.assertIn("install the CUDA toolkit", said)
+            self.assertRegex(said, r"(?s)fetching NVIDIA's compiler.*pip install .* cuda-toolkit")
+            self.assertIn(f"-DCMAKE_CUDA_COMPILER={wheels}/nvidia/cu13/bin/nvcc", said)
+            self.assertNotRegex(self.call("scripts/run", "--help").stderr, "fetching|pip")
+
+    def test_if_none_can_be_fetched_the_build_is_for_the_cpu(self) -> None:
+        self.stand_in("bin/nvcc", "exit 127")
+        self.stand_in("bin/python3", PIP + "exit 1")
+        for driver, why in ("12.8", "driver 580 or later"), ("13.0", "could not fetch"):
+            self.plug_in("8.6", driver)
+            said = self.call("scripts/run", "--help").stderr
+            for words in why, "-DWARPNET_CUDA=OFF", "install the CUDA toolkit":
+                self.assertIn(words, said)
+            self.assertFalse((self.folder / "build" / "cuda-wheels").exists())
+
+    def test_each_card_is_stood_in_for_with_its_code_and_limits(self) -> None:
+        self.stand_in("bin/ctest", "echo $WARPNET_REQUIRE_GPU $WARPNET_SHARED_KB $WARPNET_MULTIPROCESSORS")
+        self.plug_in("9.0", driver="12.4")
+        done = self.call("scripts/test-cards")
+        self.assertEqual(done.stdout, "1 64 40\n1 99 28\n1 99 128\n1 163 108\n")
+        self.assertEqual(re.findall(r"=(\d+)-virtual", done.stderr), ["75", "86", "86", "80"])
+        self.stand_in("bin/ctest", '[ "$WARPNET_SHARED_KB" != 64 ]')
+        self.assertIn("failed as: t4\n", self.call("scripts/test-cards", status=1).stderr)
+        self.assertIn("no card is called", self.call("scripts/test-cards", "h1", status=2).stderr)
+
+    def test_a_folder_may_not_include_a_later_one(self) -> None:
+        for name in "src", "cmake":
+            shutil.copytree(ROOT / name, self.folder / name)
+        self.call("scripts/check-folders")
+        for line in '"nn/model.h"', "<nn/model.h>", '"ops/../nn/model.h"', '"model.h"', "<zlib.h>":
+            (self.folder / "src" / "ops" / "new.c").write_text(f"#  include {line}\n")
+            self.assertIn("src/ops", self.call("scripts/check-folders", status=1).stderr)
+        (self.folder / "src" / "extra").mkdir()
+        self.assertIn("src/extra is not", self.call("scripts/check-folders", status=1).stderr)
 
     def test_data_at_hand_comes_before_a_download(self) -> None:
         self.data.mkdir()
