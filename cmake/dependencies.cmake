@@ -4,7 +4,6 @@ find_package(Iconv) # part of the C library on Linux
 find_package(PkgConfig)
 if(PKG_CONFIG_FOUND)
   pkg_check_modules(JANSSON IMPORTED_TARGET jansson)
-  pkg_check_modules(STB QUIET IMPORTED_TARGET stb)
 endif()
 find_path(STB_INCLUDE_DIR stb_image.h PATH_SUFFIXES stb DOC "The folder that has stb_image.h")
 
@@ -31,4 +30,3 @@ endif()
 set(stb_flags -w -O2 -fno-sanitize=undefined)
 add_library(warpnet_stb INTERFACE)
 target_include_directories(warpnet_stb SYSTEM INTERFACE ${STB_INCLUDE_DIR})
-target_link_libraries(warpnet_stb INTERFACE ${STB_LINK_LIBRARIES})

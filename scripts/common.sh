@@ -67,7 +67,7 @@ fetch_nvcc() {
 # and no toolkit that knows it, it fetches one.
 find_nvcc() {
     local nvcc release driver wheels=$build/cuda-wheels
-    nvcc=$(PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin && type -P "${CUDACXX:-nvcc}") || :
+    nvcc=$(type -P "${CUDACXX:-nvcc}" || type -P "${CUDA_HOME:-/usr/local/cuda}/bin/nvcc") || :
     release=$("$nvcc" --version 2>/dev/null | sed -n 's/.*release \([0-9]*\)\..*/\1/p') || :
     driver=$(nvidia-smi 2>/dev/null | sed -n 's/.*CUDA [A-Z ]*Version: *\([0-9]*\)\..*/\1/p') || :
     ((${release:-0} >= 12)) || nvcc=

@@ -8,6 +8,7 @@ add_executable(gpu_tour ${tour_sources})
 set_target_properties(gpu_tour PROPERTIES LINKER_LANGUAGE C
                       RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/..)
 target_link_libraries(gpu_tour PRIVATE example_support)
+find_package(OpenMP COMPONENTS C)
 if(OpenMP_C_FOUND)
   target_link_libraries(gpu_tour PRIVATE OpenMP::OpenMP_C)
 else()

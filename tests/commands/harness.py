@@ -86,7 +86,9 @@ def main() -> None:
     """Exits with 77, which CTest shows as skipped, if every test skipped. The programs choose
     their own device, so where a GPU is required, this first makes sure that they get it."""
     if GPU_IS_REQUIRED:
-        subprocess.run([EXAMPLES / "gradcheck", "--device", "cuda"], capture_output=True, check=True)
+        subprocess.run(
+            [EXAMPLES / "gradcheck", "--device", "cuda"], capture_output=True, check=True
+        )
     result = unittest.main(exit=False, verbosity=2).result
     if not result.wasSuccessful():
         sys.exit(1)

@@ -36,7 +36,9 @@ class Api(Case):
         for library in BUILD.glob("libwarpnet*.so"):
             listed = self.call("nm", "--dynamic", "--defined-only", library).stdout
             exported = {line.split()[-1] for line in listed.splitlines()}
-            public = {name for header, name in functions if header != "mpi" or "mpi" in library.name}
+            public = {
+                name for header, name in functions if header != "mpi" or "mpi" in library.name
+            }
             if "core" in library.name:
                 self.assertLess(exported, public)
             else:

@@ -96,7 +96,9 @@ class Scripts(Case):
             self.assertFalse((self.folder / "build" / "cuda-wheels").exists())
 
     def test_each_card_is_stood_in_for_with_its_code_and_limits(self) -> None:
-        self.stand_in("bin/ctest", "echo $WARPNET_REQUIRE_GPU $WARPNET_SHARED_KB $WARPNET_MULTIPROCESSORS")
+        self.stand_in(
+            "bin/ctest", "echo $WARPNET_REQUIRE_GPU $WARPNET_SHARED_KB $WARPNET_MULTIPROCESSORS"
+        )
         self.plug_in("9.0", driver="12.4")
         done = self.call("scripts/test-cards")
         self.assertEqual(done.stdout, "1 64 40\n1 99 28\n1 99 128\n1 163 108\n")
