@@ -2,8 +2,8 @@
 #include "engines/engine.h"
 
 /* The fastest first. */
-static const wni_engine *const engines[] = {&wni_persistent_engine, &wni_recorded_engine,
-                                            &wni_eager_engine};
+static const wni_engine *const engines[] = {&wni_onchip_engine, &wni_persistent_engine,
+                                            &wni_recorded_engine, &wni_eager_engine};
 
 wni_running wni_start_engine(const wni_training *training)
 {

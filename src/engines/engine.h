@@ -32,7 +32,8 @@ typedef struct {
     void (*end)(void *state);
 } wni_engine;
 
-extern const wni_engine wni_persistent_engine, wni_recorded_engine, wni_eager_engine;
+extern const wni_engine wni_onchip_engine, wni_persistent_engine, wni_recorded_engine,
+    wni_eager_engine;
 
 typedef struct {
     const wni_engine *engine; /* NULL if none has started */
@@ -47,6 +48,8 @@ void wni_end_engine(wni_running *running);
 /* Describes a training to a fused engine, or returns why no fused engine can run it. The task has
  * its sizes and settings, and no address yet. */
 const char *wni_describe_task(const wni_training *training, wni_task *task);
+/* The part of that which the model alone decides, for a task that starts as zeros. */
+const char *wni_describe_layers(const wn_model *model, wni_task *task);
 /* Gives a described task its addresses. Call it for each launch, since that is how the tape learns
  * that the weights change. */
 void wni_bind_task(const wni_training *training, wni_task *task);

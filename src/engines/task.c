@@ -6,7 +6,7 @@
 
 static const wni_tracked *tracked_for(const wn_optimizer *optimizer, const wn_tensor *parameter)
 {
-    for (int i = 0; parameter && i < optimizer->count; i++)
+    for (int i = 0; i < optimizer->count; i++)
         if (optimizer->tracked[i].parameter->node == parameter->node)
             return &optimizer->tracked[i];
     return NULL;
@@ -34,18 +34,18 @@ static int32_t dropout_draws(float rate, int32_t width)
     return rate > 0 ? (int32_t)wni_dropout_draws(1, width) : 0;
 }
 
-static const char *describe_layers(const wni_training *t, wni_task *task)
+const char *wni_describe_layers(const wn_model *model, wni_task *task)
 {
-    const wni_layer *next = t->model->layers, *end = next + t->model->layer_count;
+    const wni_layer *next = model->layers, *end = next + model->layer_count;
     if (next < end && next->kind == WNI_DROPOUT)
         task->input_dropout = next++->rate;
-    task->outputs = (int32_t)wni_min(t->model->inputs, INT32_MAX);
+    task->outputs = (int32_t)wni_min(model->inputs, INT32_MAX);
     task->draws = dropout_draws(task->input_dropout, task->outputs);
     for (; next < end && next->kind == WNI_DENSE; task->layer_count++) {
         if (task->layer_count == WNI_TASK_LAYERS)
             return "the model has over 32 dense layers";
-        if (!tracked_for(t->optimizer, next->weight) || !tracked_for(t->optimizer, next->bias))
-            return "a layer has no bias, or is not in the optimizer";
+        if (!next->bias)
+            return "a layer has no bias";
         wni_task_layer *layer = &task->layers[task->layer_count];
         layer->inputs = task->outputs;
         layer->outputs = task->outputs = (int32_t)wni_min(next->outputs, INT32_MAX);
@@ -56,10 +56,18 @@ static const char *describe_layers(const wni_training *t, wni_task *task)
         layer->draws_before = task->draws;
         task->draws += dropout_draws(layer->dropout, layer->outputs);
     }
-    if (next < end || t->model->input.rank > 1)
+    if (next < end || model->input.rank > 1)
         return "the model has more than dense layers, each followed by at most one activation and "
                "then one dropout";
-    if (t->optimizer->count != 2 * task->layer_count)
+    return NULL;
+}
+
+static const char *trains_other_tensors(const wni_training *t)
+{
+    for (int i = 0; i < t->model->parameter_count; i++)
+        if (!tracked_for(t->optimizer, t->model->parameters[i]))
+            return "a layer is not in the optimizer";
+    if (t->optimizer->count != t->model->parameter_count)
         return "the optimizer also holds tensors that are not the model's";
     return NULL;
 }
@@ -71,7 +79,8 @@ const char *wni_describe_task(const wni_training *t, wni_task *task)
                        .loss = wni_loss_rule_of(&t->options->loss),
                        .rule = t->optimizer->rule};
     const char *why_not = needs_the_tape(t);
-    why_not = why_not ? why_not : describe_layers(t, task);
+    why_not = why_not ? why_not : wni_describe_layers(t->model, task);
+    why_not = why_not ? why_not : trains_other_tensors(t);
     task->target_width = task->loss.kind == WN_CROSS_ENTROPY ? 1 : task->outputs;
     return why_not;
 }

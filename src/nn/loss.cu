@@ -4,30 +4,6 @@
 
 constexpr int THREADS = 1024;
 
-/* Lane i reads classes i, i + lanes, .... All learn the first class on top. */
-static __device__ wni_class_row survey_classes(const wni_loss_rule &rule, const float *logits,
-                                               int classes, int32_t label, int lanes, int *best)
-{
-    int lane = threadIdx.x % lanes, first = classes;
-    wni_class_row row = {-INFINITY, 0, 0};
-    for (int c = lane; c < classes; c += lanes)
-        row.top = fmaxf(row.top, logits[c]);
-    for (int apart = 1; apart < lanes; apart *= 2)
-        row.top = fmaxf(row.top, __shfl_xor_sync(ALL_LANES, row.top, apart));
-    for (int c = lane; c < classes; c += lanes) {
-        row.sum += expf(logits[c] - row.top);
-        row.shares += wni_class_share(&rule, c, label, classes);
-        first = logits[c] == row.top ? min(first, c) : first;
-    }
-    for (int apart = 1; apart < lanes; apart *= 2) {
-        row.sum += __shfl_xor_sync(ALL_LANES, row.sum, apart);
-        row.shares += __shfl_xor_sync(ALL_LANES, row.shares, apart);
-        first = min(first, __shfl_xor_sync(ALL_LANES, first, apart));
-    }
-    *best = first;
-    return row;
-}
-
 static __device__ wni_accumulator class_terms(const wni_loss_args &a, int lanes, wni_state *state)
 {
     wni_accumulator mine = {};

@@ -14,6 +14,30 @@ __device__ inline T sum_of_lanes(T value, int lanes)
     return value;
 }
 
+/* Lane i reads classes i, i + lanes, .... All learn the first class on top. */
+__device__ inline wni_class_row survey_classes(const wni_loss_rule &rule, const float *logits,
+                                               int classes, int32_t label, int lanes, int *best)
+{
+    int lane = threadIdx.x % lanes, first = classes;
+    wni_class_row row = {-INFINITY, 0, 0};
+    for (int c = lane; c < classes; c += lanes)
+        row.top = fmaxf(row.top, logits[c]);
+    for (int apart = 1; apart < lanes; apart *= 2)
+        row.top = fmaxf(row.top, __shfl_xor_sync(ALL_LANES, row.top, apart));
+    for (int c = lane; c < classes; c += lanes) {
+        row.sum += expf(logits[c] - row.top);
+        row.shares += wni_class_share(&rule, c, label, classes);
+        first = logits[c] == row.top ? min(first, c) : first;
+    }
+    for (int apart = 1; apart < lanes; apart *= 2) {
+        row.sum += __shfl_xor_sync(ALL_LANES, row.sum, apart);
+        row.shares += __shfl_xor_sync(ALL_LANES, row.shares, apart);
+        first = min(first, __shfl_xor_sync(ALL_LANES, first, apart));
+    }
+    *best = first;
+    return row;
+}
+
 /* For a block of 32 warps. The sum is in thread 0. */
 __device__ inline wni_accumulator sum_of_block(wni_accumulator mine)
 {

@@ -1,0 +1,286 @@
+/* Training and prediction of a narrow network on a large batch. Every block has all weights in
+ * shared memory, and its two warp groups each take tiles of 64 rows. They never wait for each
+ * other, so one uses the tensor cores while the other converts and stores.
+ *
+ * A tile goes forward through the layers in registers (chain_forward.cuh), and comes back the same
+ * way. But a weight's gradient is a sum over the rows of all four warps, so each layer's inputs
+ * are also stored in shared memory, and on the way back its deltas (the loss's derivatives by its
+ * sums) replace the next layer's inputs. A group sums these gradients over its tiles, and the grid
+ * ends the step with an all-reduce (all_reduce.cuh). */
+#include "engines/onchip/all_reduce.cuh"
+#include "engines/onchip/chain_forward.cuh"
+
+template <int PARTS>
+struct chain_trainer : chain<PARTS> {
+    using base = chain<PARTS>;
+    using base::floats_at, base::last, base::quarter, base::row, base::run, base::thread;
+
+    /* A layer's inputs have one more panel, whose first column is all ones. The matmul that gives
+     * the weights' gradients then gives the biases' too. */
+    using stored_inputs = matrix<WIDTH, WIDTH + 8>;
+    using last_deltas = matrix<WIDTH, WNI_CHAIN_OUTPUTS>;
+
+    const int group = __shfl_sync(ALL_LANES, threadIdx.x / GROUP_THREADS, 0);
+    const int worker = group * gridDim.x + blockIdx.x, workers = run.plan.groups * gridDim.x;
+    const int layer_bytes = PARTS * stored_inputs::PART_BYTES;
+    char *const own = shared_bytes + 4 * run.plan.hidden +
+                      group * (PARTS * last_deltas::PART_BYTES + (last + 1) * layer_bytes);
+    float *const running = run.plan.gradients
+                               ? floats_at(run.plan.gradients + group * run.plan.parameters)
+                               : run.partials + worker * run.plan.parameters;
+    float4 *const kept =
+        &float4_at(run.derivatives) + worker * (last + 1) * PANELS * GROUP_THREADS + thread;
+    metric_sums sums;
+
+    __device__ stored_inputs inputs_of(int l) const
+    {
+        return {own + PARTS * last_deltas::PART_BYTES + l * layer_bytes};
+    }
+
+    __device__ void group_barrier() const
+    {
+        named_barrier(1 + group, GROUP_THREADS);
+    }
+
+    /* ---- The loss. Two lanes take a row, which passes through shared memory to reach them. ----
+     */
+
+    __device__ float *loss_row(int offset, int r) const
+    {
+        return floats_at(offset + (group * WIDTH + r) * WNI_CHAIN_ROW);
+    }
+
+    __device__ uint32_t *targets() const
+    {
+        return reinterpret_cast<uint32_t *>(loss_row(run.plan.targets, thread / 2));
+    }
+
+    /* Turns the outputs into the loss's derivatives by them. */
+    __device__ __forceinline__ void loss(accumulators<2> &c, bool real, float scale)
+    {
+        float *upper = loss_row(run.plan.outputs, row) + 4 * quarter;
+        float *lower = upper + 8 * WNI_CHAIN_ROW, *outputs = loss_row(run.plan.outputs, thread / 2);
+        int left = run.task.outputs - 4 * quarter;
+        store_float4(upper, left, false, get_units(c, 0, false));
+        store_float4(lower, left, false, get_units(c, 0, true));
+        await_async_copies();
+        __syncwarp();
+        loss_of_row<2>(run.task.loss, outputs, run.task.outputs, targets(), real, sums,
+                       [&](int o, float derivative) { outputs[o] = derivative * scale; });
+        __syncwarp();
+        set_units(c, 0, load_float4(upper, left, false), load_float4(lower, left, false));
+    }
+
+    /* ---- Backward ---- */
+
+    template <int COUNT>
+    __device__ void multiply_by_derivatives(accumulators<COUNT> &c, int l) const
+    {
+        const float4 *derivatives = base::derivatives_of(kept, l);
+#pragma unroll
+        for (int k = 0; k < COUNT / 2; k++)
+            set_units(c, k, get_units(c, k, false) * derivatives[2 * k * GROUP_THREADS],
+                      get_units(c, k, true) * derivatives[(2 * k + 1) * GROUP_THREADS]);
+    }
+
+    /* The deltas of hidden layer l, from the gradient of its values. ReLU's derivative is 1 where
+     * the stored value is not zero. */
+    __device__ __forceinline__ fragments<PARTS, STEPS> deltas_of(accumulators<PANELS> c,
+                                                                 int l) const
+    {
+        if (!run.plan.relu)
+            multiply_by_derivatives(c, l);
+        fragments<PARTS, STEPS> a = split<PARTS>(c);
+        if (run.plan.relu)
+#pragma unroll
+            for (int k = 0; k < STEPS; k++) {
+                uint4 y = inputs_of(l + 1).load(0, k);
+#pragma unroll
+                for (int part = 0; part < PARTS; part++) {
+                    uint4 &x = a.at[part][k];
+                    x = {x.x & __vcmpne2(y.x, 0), x.y & __vcmpne2(y.y, 0), x.z & __vcmpne2(y.z, 0),
+                         x.w & __vcmpne2(y.w, 0)};
+                }
+            }
+        return a;
+    }
+
+    /* Calls f(j, place in the running sums) for each of the lane's gradients of layer l that is
+     * not padding. The last fragment has the biases'. */
+    template <class Function>
+    __device__ __forceinline__ void each_gradient(int l, Function f) const
+    {
+        const wni_packed_layer layer = run.plan.layers[l];
+        const int top = thread / WARP * 16, panels = layer.stride / 8 - 1;
+        float4 *tiles = &float4_at(running + layer.start + top * layer.stride) + thread % WARP;
+#pragma unroll
+        for (int j = 0; j <= PANELS; j++)
+            if (top < layer.rows && (j < panels || j == PANELS))
+                f(j, tiles[(j < PANELS ? j : panels) * WARP]);
+    }
+
+    /* Takes layer l's deltas, stores them in `place`, and adds up the layer's gradients. Unless it
+     * is the first, returns the deltas of the layer before. The tensor cores compute
+     * deltas x weights first, so that the lanes can work on that during deltas' x inputs. */
+    template <bool FIRST, class Weights, int DEPTH, class Place>
+    __device__ __forceinline__ fragments<PARTS, STEPS>
+    backward(const fragments<PARTS, DEPTH> &deltas, Place place, int l, bool first_tile) const
+    {
+        accumulators<PANELS> c;
+        accumulators<PANELS + 1> gradients, earlier = {};
+        fragments<PARTS, STEPS> before = {};
+        if constexpr (!FIRST)
+            group_start<PARTS, DEPTH>(
+                c, [&](int part, int k) { return deltas.at[part][k]; },
+                [&](int part, int k) {
+                    return Weights{base::weights(l)}.template step<true>(part, k);
+                });
+        place.store(deltas);
+        fence_for_group_mma();
+        group_barrier();
+        /* The last layer's deltas are narrower than the 64 columns that this reads. What lies
+         * behind them gives rows of the result that each_gradient leaves out. */
+        group_start<PARTS, STEPS>(
+            gradients, [&](int part, int k) { return place.template step<true>(part, k); },
+            [&](int part, int k) { return inputs_of(l).template step<true>(part, k); });
+        if (!first_tile)
+            each_gradient(l, [&](int j, float4 &sum) { earlier.at[j] = sum; });
+        if constexpr (!FIRST) {
+            group_wait<1>(c);
+            before = deltas_of(c, l - 1);
+        }
+        group_wait<0>(gradients);
+        group_barrier(); /* all warps have read these inputs, which the next deltas overwrite */
+        each_gradient(l, [&](int j, float4 &sum) { sum = earlier.at[j] + gradients.at[j]; });
+        return before;
+    }
+
+    /* ---- A tile, a step and a launch ---- */
+
+    /* `stored` is the place of row thread / 2 of the tile, and `next` that in the group's next. */
+    __device__ __forceinline__ void learn_tile(int step, int first, int64_t stored, int64_t next)
+    {
+        const wni_task &task = run.task;
+        const float scale = run.steps[step].loss_scale;
+        for (int i = thread % 2; stored >= 0 && i < task.target_width; i += 2)
+            copy_word_async(targets() + i, task.targets + stored * task.target_width + i);
+        int upper = __shfl_sync(ALL_LANES, int(stored), thread % WARP / 4 * 2);
+        int lower = __shfl_sync(ALL_LANES, int(stored), thread % WARP / 4 * 2 + 16);
+        accumulators<2> outputs = base::forward(
+            base::load_inputs(task.inputs, upper, lower), {step, first + row, 0}, kept,
+            [&](int l, const fragments<PARTS, STEPS> &a) { inputs_of(l).store(a); });
+        if (int64_t features = task.layers[0].inputs; next >= 0)
+            for (int i = thread % 2 * 8; i < features; i += 16)
+                prefetch_to_l2(static_cast<const float *>(task.inputs) + next * features + i);
+
+        loss(outputs, stored >= 0, scale);
+        if (!base::is_bare(last))
+            multiply_by_derivatives(outputs, last);
+        const bool first_tile = first == worker * WIDTH;
+        fragments<PARTS, STEPS> deltas = backward<false, typename base::last_weights>(
+            split<PARTS>(outputs), last_deltas{own}, last, first_tile);
+#pragma unroll 1
+        for (int l = last - 1; l > 0; l--)
+            deltas = backward<false, typename base::hidden_weights>(deltas, inputs_of(l + 1), l,
+                                                                    first_tile);
+        backward<true, void>(deltas, inputs_of(1), 0, first_tile);
+    }
+
+    /* Leaves the step's partial gradients in global memory, and returns how many there are. */
+    __device__ int publish_gradients(int tiles) const
+    {
+        if (!run.plan.gradients)
+            return min(tiles, workers);
+        const int parameters = run.plan.parameters;
+        __syncthreads();
+        for (int i = 4 * threadIdx.x; i < parameters; i += 4 * WNI_CHAIN_THREADS) {
+            float *sums_of_groups = floats_at(run.plan.gradients + i);
+            float4_at(run.partials + blockIdx.x * parameters + i) =
+                float4_at(sums_of_groups) +
+                (run.plan.groups > 1 ? float4_at(sums_of_groups + parameters) : float4{});
+        }
+        return gridDim.x;
+    }
+
+    __device__ __forceinline__ void train()
+    {
+        const wni_onchip_rows &rows = run.progress->listed;
+        const int steps = run.progress->steps, tiles = run.plan.listed_rows / WIDTH;
+        const bool takes_rows = group < run.plan.groups;
+        base::clear_shared_memory();
+        for (int l = 0; takes_rows && quarter == 0 && l <= last; l++)
+            inputs_of(l).pair(0, PANELS, row) = inputs_of(l).pair(0, PANELS, row + 8) =
+                pack_bf16(1, 0);
+
+        int step = 0, stored = stored_row(rows, worker * WIDTH + thread / 2);
+        for (; step < steps; step++) {
+            base::load_parameters();
+#pragma unroll 1
+            for (int tile = worker; takes_rows && tile < tiles; tile += workers) {
+                int ahead = tile + workers < tiles ? tile + workers : tiles + worker;
+                int next = stored_row(rows, (step * tiles + ahead) * WIDTH + thread / 2);
+                learn_tile(step, tile * WIDTH, stored, next);
+                stored = next;
+            }
+            if (!all_reduce_and_update(run, publish_gradients(tiles), run.steps[step].sizes,
+                                       sums.diverged, &float4_at(floats_at(run.plan.outputs))))
+                break;
+        }
+        report(run, blockIdx.x, sums, step, floats_at(run.plan.outputs));
+    }
+};
+
+template <int PARTS>
+static __global__ void __launch_bounds__(WNI_CHAIN_THREADS, 1)
+    train_in_chains(const __grid_constant__ wni_onchip_run run)
+{
+    if constexpr (!COMPILED_WITH_MMA)
+        __trap();
+    else if (run.progress->steps)
+        chain_trainer<PARTS>{{run}}.train();
+}
+
+WNI_LAUNCHER(wni_onchip_chain_cuda)
+{
+    auto &run = *static_cast<const wni_onchip_run *>(arguments);
+    auto kernel = run.plan.parts == 1 ? train_in_chains<1> : train_in_chains<3>;
+    allow_all_shared_memory(kernel);
+    launch_cooperative(kernel, run.plan.blocks, WNI_CHAIN_THREADS, run.plan.shared_bytes, run,
+                       machine);
+}
+
+/* ---- Prediction keeps nothing, so shared memory holds only the weights. ---- */
+
+template <int PARTS>
+static __global__ void __launch_bounds__(WNI_CHAIN_THREADS, 2)
+    predict_in_chains(const __grid_constant__ wni_onchip_prediction p)
+{
+    if constexpr (!COMPILED_WITH_MMA)
+        __trap();
+    const chain<PARTS> layers = {p.run};
+    const int64_t rows = p.run.validation.count, width = p.run.task.outputs;
+    pdl_wait_and_trigger();
+    layers.load_parameters();
+    for (int64_t tile = grid_thread() / GROUP_THREADS; tile * WIDTH < rows;
+         tile += grid_threads() / GROUP_THREADS) {
+        int64_t upper = tile * WIDTH + layers.row, lower = upper + 8;
+        accumulators<2> outputs =
+            layers.forward(layers.load_inputs(p.run.validation.inputs, upper < rows ? upper : -1,
+                                              lower < rows ? lower : -1),
+                           {}, nullptr, [](int, const fragments<PARTS, STEPS> &) {});
+        int unit = 4 * layers.quarter;
+        store_float4(p.outputs + upper * width + unit, upper < rows ? width - unit : 0, false,
+                     get_units(outputs, 0, false));
+        store_float4(p.outputs + lower * width + unit, lower < rows ? width - unit : 0, false,
+                     get_units(outputs, 0, true));
+    }
+}
+
+WNI_LAUNCHER(wni_onchip_predict_cuda)
+{
+    auto &p = *static_cast<const wni_onchip_prediction *>(arguments);
+    auto kernel = p.run.plan.parts == 1 ? predict_in_chains<1> : predict_in_chains<3>;
+    allow_all_shared_memory(kernel);
+    launch_dependent(kernel, p.run.plan.blocks, WNI_CHAIN_THREADS, p.run.plan.shared_bytes, p,
+                     machine);
+}

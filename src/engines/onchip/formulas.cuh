@@ -1,0 +1,179 @@
+/* The library's formulas as both on-chip kernels apply them: to four neighbouring units of a row,
+ * to a row's outputs, and to a lane's share of the parameters. */
+#ifndef WNI_ONCHIP_FORMULAS_CUH
+#define WNI_ONCHIP_FORMULAS_CUH
+
+#include "engines/onchip/ptx.cuh"
+#include "engines/onchip/run.h"
+#include "nn/dropout.h"
+#include "nn/loss_lanes.cuh"
+#include "ops/elementwise/formulas.h"
+#include "runtime/vector.cuh"
+
+__device__ inline float4 &float4_at(float *address)
+{
+    return *reinterpret_cast<float4 *>(address);
+}
+
+/* Where the row at this place is stored, or -1 if there is none. */
+__device__ inline int stored_row(const wni_onchip_rows &rows, unsigned place)
+{
+    return place < unsigned(rows.count) ? wni_stored_row(rows.list, place) : -1;
+}
+
+/* ---- Activation and dropout ---- */
+
+/* A row of one of the launch's steps, and a unit in it whose number is a multiple of 4. */
+struct unit_place {
+    int step, row, unit;
+};
+
+/* The factors that wn_dropout would draw on the tape, where each layer draws its whole mask. */
+__device__ inline float4 dropout_mask(const wni_onchip_run &run, int draws_before, int width,
+                                      float rate, unit_place at)
+{
+    int64_t first = at.step * run.task.order.batch;
+    int64_t rows = wni_min(run.task.order.batch, run.progress->rows - first);
+    uint64_t draw = run.progress->counter + first * run.task.draws + rows * draws_before +
+                    wni_dropout_draws(at.row, width) + at.unit / 4;
+    wni_bits bits = wni_philox(run.progress->seed, 0, draw);
+    return {wni_dropout_scale(bits.word[0], rate), wni_dropout_scale(bits.word[1], rate),
+            wni_dropout_scale(bits.word[2], rate), wni_dropout_scale(bits.word[3], rate)};
+}
+
+struct activated {
+    float4 values, derivatives;
+};
+
+template <wn_activation ACTIVATION>
+__device__ inline activated activate(float4 x)
+{
+    float4 y = map4(x, [](float v) { return wni_activation_value(ACTIVATION, v); });
+    auto derivative = [](float v, float w) { return wni_activation_derivative(ACTIVATION, v, w); };
+    return {
+        y,
+        {derivative(x.x, y.x), derivative(x.y, y.y), derivative(x.z, y.z), derivative(x.w, y.w)}};
+}
+
+/* All that follows dense layer l. Units that are only padding must stay at zero, or the next layer
+ * would learn weights for them. */
+__device__ inline activated activate(const wni_onchip_run &run, int l, float4 sums, unit_place at,
+                                     bool training)
+{
+    const wni_task_layer &layer = run.task.layers[l];
+    activated out = {};
+    switch (layer.activation) {
+#define X(constant, ...)                                                                           \
+    case constant: out = activate<constant>(sums); break;
+        WNI_ACTIVATIONS(X)
+#undef X
+    }
+    int left = layer.outputs - at.unit;
+    float4 mask = {float(left > 0), float(left > 1), float(left > 2), float(left > 3)};
+    if (training && layer.dropout > 0)
+        mask = mask * dropout_mask(run, layer.draws_before, layer.outputs, layer.dropout, at);
+    return {out.values * mask, out.derivatives * mask};
+}
+
+/* ---- The loss ---- */
+
+/* What one thread has seen of a launch. */
+struct metric_sums {
+    double loss = 0, weight = 0;
+    int right = 0;
+    int diverged = false;
+};
+
+/* LANES neighbouring lanes take the loss of a row in shared memory, every LANES-th output each.
+ * They call put(output, derivative of the loss); for a row that is not `real`, with zeros. */
+template <int LANES, class Put>
+__device__ inline void loss_of_row(const wni_loss_rule &rule, const float *outputs, int width,
+                                   const uint32_t *targets, bool real, metric_sums &sums, Put put)
+{
+    float loss = 0, weight = 0;
+    int right = 0;
+    if (rule.kind == WN_CROSS_ENTROPY) {
+        int label = targets[0], best;
+        wni_class_row row = survey_classes(rule, outputs, width, label, LANES, &best);
+#pragma unroll 1
+        for (int c = threadIdx.x % LANES; c < width; c += LANES) {
+            wni_term term =
+                wni_class_term(row, outputs[c], wni_class_share(&rule, c, label, width));
+            put(c, real ? term.derivative : 0);
+            loss += term.loss;
+            weight += c == label ? wni_class_weight(&rule, c) : 0;
+            right += c == label && c == best;
+        }
+    } else {
+#pragma unroll 1
+        for (int i = threadIdx.x % LANES; i < width; i += LANES) {
+            float output = outputs[i], target = __uint_as_float(targets[i]);
+            wni_term term = wni_number_term(&rule, output, target);
+            put(i, real ? term.derivative : 0);
+            loss += term.loss;
+            weight += 1;
+            right += wni_number_is_right(output, target);
+        }
+    }
+    if (real) {
+        sums.loss += loss;
+        sums.weight += weight;
+        sums.right += right;
+        sums.diverged |= !isfinite(loss);
+    }
+}
+
+/* Ends a launch: the block adds up its threads' sums, in `scratch`, one accumulator a warp. */
+__device__ inline void report(const wni_onchip_run &run, int block, const metric_sums &sums,
+                              int steps_done, void *scratch)
+{
+    auto *of_warp = static_cast<wni_accumulator *>(scratch);
+    wni_accumulator total = {sum_of_lanes(sums.loss, WARP), sum_of_lanes(sums.weight, WARP),
+                             sum_of_lanes<double>(sums.right, WARP)};
+    __syncthreads();
+    if (threadIdx.x % WARP == 0)
+        of_warp[threadIdx.x / WARP] = total;
+    __syncthreads();
+    if (threadIdx.x > 0)
+        return;
+#pragma unroll 1
+    for (unsigned warp = 1; warp < blockDim.x / WARP; warp++)
+        wni_accumulate(&total, of_warp[warp]);
+    run.metrics[block] = total;
+    if (block == 0)
+        run.progress->done = steps_done;
+}
+
+/* ---- The optimizer ---- */
+
+/* A lane's share of the packed parameters, or of their gradients or moments. */
+template <int COUNT>
+struct share {
+    float at[COUNT];
+};
+
+/* Updates a lane's parameters and moments. A Place loads and stores its share of a packed array. */
+template <class Place, int COUNT>
+__device__ inline void update(const wni_update_rule &rule, wni_step_sizes sizes, Place place,
+                              share<COUNT> gradients, float *parameters, float *moments,
+                              int moment_stride)
+{
+    share<COUNT> w = place.load(parameters), first = place.load(moments), second = {};
+    auto update_all = [&] {
+#pragma unroll
+        for (int i = 0; i < COUNT; i++)
+            w.at[i] =
+                wni_update(&rule, sizes, w.at[i], gradients.at[i], &first.at[i], &second.at[i]);
+    };
+    if (rule.adamw) { /* one branch for all, so that their instructions can overlap */
+        second = place.load(moments + moment_stride);
+        update_all();
+        place.store(moments + moment_stride, second);
+    } else {
+        update_all();
+    }
+    place.store(parameters, w);
+    place.store(moments, first);
+}
+
+#endif

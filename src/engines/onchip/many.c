@@ -1,0 +1,181 @@
+/* The host queues each epoch for all models at once, with the same few launches however many they
+ * are. Now and then it waits, hands on their histories, and sees whether any is still training. */
+#include <stdlib.h>
+
+#include "engines/onchip/many.h"
+#include "engines/onchip/plan.h"
+
+static const wni_kernel start_runs = {"onchip_start_runs", sizeof(wni_onchip_launch), NULL,
+                                      WNI_CUDA(wni_onchip_start_runs_cuda)};
+static const wni_kernel end_epoch = {"onchip_end_epoch", sizeof(wni_onchip_launch), NULL,
+                                     WNI_CUDA(wni_onchip_end_epoch_cuda)};
+static const wni_kernel end_runs = {"onchip_end_runs", sizeof(wni_onchip_launch), NULL,
+                                    WNI_CUDA(wni_onchip_end_runs_cuda)};
+
+/* Describes a training, and plans it for one block. Returns why it cannot, or NULL. */
+static const char *plan_run(const wni_training *t, int64_t models, wni_onchip_run *run, double *us)
+{
+    const char *why_not = wni_describe_task(t, &run->task);
+    const wni_machine *machine = &t->ctx->device->machine;
+    wni_block_use use = models > 2LL * machine->multiprocessors ? WNI_CROWDED : WNI_ALONE;
+    *us = why_not ? INFINITY : wni_plan_blocks(run, machine, use);
+    return why_not || *us < INFINITY ? why_not : "the model does not fit a block's shared memory";
+}
+
+const char *wni_onchip_why_not_many(const wni_training *training)
+{
+    wni_onchip_run run;
+    double us;
+    return plan_run(training, 1, &run, &us);
+}
+
+/* Runs are sorted by the form of their launch, and the slowest come first. */
+typedef struct {
+    int64_t model;
+    int32_t form; /* its width and warps, as one number */
+    double epoch_us;
+    int64_t heard; /* epochs that the listener has had */
+} entry;
+
+static int by_form_then_time(const void *first, const void *second)
+{
+    const entry *a = first, *b = second;
+    if (a->form != b->form)
+        return b->form - a->form;
+    if (a->epoch_us != b->epoch_us)
+        return a->epoch_us > b->epoch_us ? -1 : 1;
+    return a->model < b->model ? -1 : 1;
+}
+
+typedef struct {
+    wn_context *ctx;
+    wni_onchip_model *models;
+    int64_t count;
+    entry *entries; /* these three are in the order of the launches */
+    wni_onchip_run *runs;
+    wni_onchip_progress *progress;
+    wni_buffer *scratch;
+} sweep;
+
+static void describe_run(const wni_onchip_model *model, int64_t models, wni_onchip_run *run)
+{
+    const wni_training *t = &model->training;
+    const wn_fit_options *o = t->options;
+    double us;
+    plan_run(t, models, run, &us);
+    wni_bind_task(t, &run->task);
+    run->seed = o->seed;
+    run->schedule = model->schedule;
+    run->last_step =
+        wni_min(o->epochs * wni_epoch_steps(&t->order), o->max_steps ? o->max_steps : INT64_MAX);
+    run->patience = o->patience;
+    const wn_dataset *held_out = o->validation;
+    if (held_out)
+        run->validation = (wni_onchip_rows){wni_read(held_out->inputs), wni_read(held_out->targets),
+                                            wni_read(held_out->subset), (int32_t)held_out->rows,
+                                            held_out->inputs->dtype == WN_UINT8};
+}
+
+static bool set_up(sweep *f)
+{
+    for (int64_t i = 0; i < f->count; i++) {
+        const wni_training *t = &f->models[i].training;
+        double us;
+        plan_run(t, f->count, f->runs, &us);
+        int32_t form = f->runs->plan.width * 32 + f->runs->plan.warps;
+        f->entries[i] = (entry){i, form, us * (double)wni_epoch_steps(&t->order), 0};
+    }
+    qsort(f->entries, (size_t)f->count, sizeof *f->entries, by_form_then_time);
+    for (int64_t i = 0; i < f->count; i++)
+        describe_run(&f->models[f->entries[i].model], f->count, &f->runs[i]);
+    f->scratch = wni_buffer_new(f->ctx, wni_scratch_bytes(f->runs, f->count));
+    return wni_upload_runs(f->scratch, f->runs, f->count);
+}
+
+/* One launch for each form. */
+static void launch_blocks(const sweep *f, wni_onchip_launch all)
+{
+    for (int64_t first = 0, end = 0; first < f->count; first = end) {
+        wni_onchip_launch part = all;
+        part.runs += first;
+        part.width = f->runs[first].plan.width;
+        part.warps = f->runs[first].plan.warps;
+        for (; end < f->count && f->entries[end].form == f->entries[first].form; end++)
+            part.shared_bytes = (int32_t)wni_max(part.shared_bytes, f->runs[end].plan.shared_bytes);
+        part.count = (int32_t)(end - first);
+        part.beside_previous = first > 0;
+        wni_launch(f->ctx, &wni_onchip_block_kernel, &part);
+    }
+}
+
+static void queue_epoch(const sweep *f, wni_onchip_launch launch, int64_t rounds)
+{
+    for (int64_t round = 0; round < rounds; round++) {
+        wni_launch(f->ctx, &wni_onchip_stage_kernel, &launch);
+        launch_blocks(f, launch);
+        wni_launch(f->ctx, &wni_onchip_finish_kernel, &launch);
+    }
+    launch.validating = true;
+    launch_blocks(f, launch);
+    wni_launch(f->ctx, &end_epoch, &launch);
+}
+
+/* Waits for the epochs so far. Returns whether any run has more to do. */
+static bool catch_up(const sweep *f, int64_t epoch, wni_onchip_listener listener, void *user)
+{
+    if (wni_download(f->ctx, f->progress, f->runs->progress,
+                     (size_t)f->count * sizeof *f->progress))
+        return false;
+    bool more = false;
+    for (int64_t i = 0; i < f->count; i++) {
+        const wni_onchip_progress *p = &f->progress[i];
+        entry *e = &f->entries[i];
+        for (; e->heard < p->epochs; e->heard++)
+            listener(e->model, &p->history[e->heard % WNI_ONCHIP_HISTORY], user);
+        f->models[e->model].diverged = p->diverged;
+        f->models[e->model].best_epoch = p->diverged ? 0 : p->best_epoch;
+        more |= !p->diverged && !p->stopped &&
+                epoch * wni_epoch_steps(&f->runs[i].task.order) < f->runs[i].last_step;
+    }
+    return more;
+}
+
+static void train(const sweep *f, wni_onchip_listener listener, void *user)
+{
+    int64_t epochs = 0, rounds = 0; /* of launches in an epoch */
+    for (const wni_onchip_run *run = f->runs; run < f->runs + f->count; run++) {
+        int64_t steps = wni_epoch_steps(&run->task.order);
+        epochs = wni_max(epochs, wni_ceil_div(run->last_step, steps));
+        rounds = wni_max(rounds, wni_ceil_div(wni_min(steps, run->last_step), run->most_steps));
+    }
+    wni_onchip_launch launch = {.runs = wni_buffer_write(f->scratch),
+                                .count = (int32_t)f->count,
+                                .steps = INT64_MAX,
+                                .blocks = 1};
+    wni_launch(f->ctx, &start_runs, &launch);
+    for (bool more = true; more;) {
+        launch.epoch++;
+        queue_epoch(f, launch, rounds);
+        if (launch.epoch == epochs || launch.epoch % WNI_ONCHIP_HISTORY == 0)
+            more = catch_up(f, launch.epoch, listener, user);
+    }
+    wni_launch(f->ctx, &end_runs, &launch);
+    wni_wait(f->ctx);
+}
+
+void wni_onchip_fit_many(wni_onchip_model *models, int64_t count, wni_onchip_listener listener,
+                         void *user)
+{
+    if (!count)
+        return;
+    sweep f = {models->training.ctx, models, count, NULL, NULL, NULL, NULL};
+    f.entries = wni_calloc(f.ctx, (size_t)count, sizeof *f.entries);
+    f.runs = wni_calloc(f.ctx, (size_t)count, sizeof *f.runs);
+    f.progress = wni_calloc(f.ctx, (size_t)count, sizeof *f.progress);
+    if (f.entries && f.runs && f.progress && set_up(&f))
+        train(&f, listener, user);
+    wni_buffer_release(f.scratch);
+    free(f.entries);
+    free(f.runs);
+    free(f.progress);
+}

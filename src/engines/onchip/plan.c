@@ -1,0 +1,182 @@
+/* Where everything lies in shared memory, and how long a step should take. */
+#include "engines/onchip/plan.h"
+
+/* Rough costs on a Hopper multiprocessor, in microseconds. Other cards differ by a factor, which
+ * changes no choice. */
+static const double PHASE_US = 0.15;      /* a barrier, and the latencies on either side */
+static const double TILE_STEP_US = 0.009; /* 16 x 16 x 8 multiply-adds by 3xTF32 */
+static const double ALL_REDUCE_US = 3.5;
+static const double CHAIN_LAYER_US[] = {[1] = 0.8, [3] = 1.6}; /* a group's tile, by `parts` */
+static const double SPILL_FACTOR = 1.15; /* for gradients or moments in global memory */
+
+typedef struct {
+    int64_t used, most; /* floats */
+} shared_memory;
+
+static int32_t take(shared_memory *memory, int64_t floats)
+{
+    int64_t start = memory->used;
+    memory->used += (floats + 3) / 4 * 4;
+    return (int32_t)wni_min(start, INT32_MAX);
+}
+
+static int32_t take_if_it_fits(shared_memory *memory, int64_t floats)
+{
+    return memory->used + floats <= memory->most ? take(memory, floats) : 0;
+}
+
+static int32_t widest_hidden_layer(const wni_task *task)
+{
+    int32_t widest = 0;
+    for (int l = 0; l < task->layer_count - 1; l++)
+        widest = (int32_t)wni_max(widest, task->layers[l].outputs);
+    return widest;
+}
+
+static bool is_plain_relu(const wni_task *task, bool training)
+{
+    bool relu = true;
+    for (int l = 0; l < task->layer_count - 1; l++)
+        relu &=
+            task->layers[l].activation == WN_RELU && (!training || task->layers[l].dropout == 0);
+    return relu;
+}
+
+/* Keeps all the arithmetic below, and the kernels' indices, within 32 bits. */
+static bool is_small(const wni_task *task)
+{
+    enum { MOST = 1 << 14 };
+    return task->layers[0].inputs <= MOST && task->outputs <= MOST && task->order.batch <= 1 << 30;
+}
+
+/* ---- block.cu ---- */
+
+/* Completes a plan that has its width, its rows and its blocks. */
+static double lay_out_blocks(const wni_task *task, const wni_machine *machine, bool crowded,
+                             wni_onchip_plan *plan)
+{
+    const int32_t width = plan->width, rows = plan->rows, last = task->layer_count - 1;
+    const int32_t outputs = plan->thin ? WNI_THIN_OUTPUTS : wni_padded(task->outputs, 16);
+    plan->listed_rows = wni_padded((int32_t)task->order.batch, plan->blocks * rows);
+    const int32_t chunks = plan->listed_rows / (plan->blocks * rows); /* of a block */
+
+    double multiply_adds = 0; /* of a row */
+    for (int l = 0; l <= last; l++) {
+        int32_t depth = l ? width : wni_padded(task->layers[0].inputs, 16);
+        plan->layers[l] =
+            (wni_packed_layer){plan->parameters, l < last ? width : outputs, depth + 4};
+        plan->parameters += plan->layers[l].rows * (depth + 5);
+        multiply_adds += (l ? 3.0 : 2.0) * depth * plan->layers[l].rows;
+    }
+    /* A warp for each tile of a layer. Spare warps shorten a step, unless other blocks wait. */
+    const int32_t spare =
+        crowded ? 0 : (int32_t)wni_max(rows * width / 256 + 4, plan->parameters / 256);
+    plan->warps = (int32_t)wni_min(wni_padded((int32_t)wni_max(rows * width / 256, spare), 4),
+                                   WNI_BLOCK_WARPS);
+
+    shared_memory memory = {plan->parameters, machine->shared_bytes / 4};
+    for (int half = 0; half < 2; half++)
+        plan->chunks[half] =
+            take(&memory, rows * (plan->layers[0].stride + task->target_width + 1LL));
+    plan->hidden = take(&memory, 2LL * last * rows * (width + 4));
+    plan->outputs = take(&memory, 2LL * rows * (plan->thin ? outputs : outputs + 4));
+    plan->exchange = take(&memory, plan->blocks > 1 ? 4LL * 32 * plan->warps : 0);
+    if (memory.used > memory.most)
+        return INFINITY;
+    if (chunks > 1)
+        plan->gradients = take_if_it_fits(&memory, plan->parameters);
+    if (plan->blocks == 1)
+        plan->moments = take_if_it_fits(&memory, (task->rule.adamw ? 2LL : 1LL) * plan->parameters);
+    plan->shared_bytes = (int32_t)(4 * memory.used);
+
+    bool spills = (chunks > 1 && !plan->gradients) || (plan->blocks == 1 && !plan->moments);
+    double chunk_us = PHASE_US * (2 * last + (plan->thin ? 1 : 3)) +
+                      TILE_STEP_US * multiply_adds * (rows + 8) / (16 * 16 * 8);
+    return chunks * chunk_us * (spills ? SPILL_FACTOR : 1) + (plan->blocks > 1 ? ALL_REDUCE_US : 0);
+}
+
+double wni_plan_blocks(wni_onchip_run *run, const wni_machine *machine, wni_block_use use)
+{
+    const wni_task *task = &run->task;
+    const wni_task_layer *head = &task->layers[task->layer_count - 1];
+    const int32_t widest = widest_hidden_layer(task), width = widest > 64   ? 128
+                                                              : widest > 32 ? 64
+                                                                            : 32;
+    double best = INFINITY;
+    if (!is_small(task) || widest > width)
+        return best;
+    for (int32_t rows = 16; rows * width <= 256 * WNI_BLOCK_WARPS; rows += 16) {
+        int64_t blocks = use == WNI_SHARED_BATCH ? wni_ceil_div(task->order.batch, rows) : 1;
+        wni_onchip_plan plan = {.relu = is_plain_relu(task, true),
+                                .thin = head->outputs <= WNI_THIN_OUTPUTS &&
+                                        head->activation == WN_IDENTITY && head->dropout == 0,
+                                .width = width,
+                                .rows = rows,
+                                .blocks = (int32_t)wni_min(blocks, machine->multiprocessors)};
+        double us = lay_out_blocks(task, machine, use == WNI_CROWDED, &plan);
+        if (us < best) {
+            best = us;
+            run->plan = plan;
+        }
+    }
+    return best;
+}
+
+/* ---- chain.cu ---- */
+
+/* Returns whether the rows of this many warp groups fit beside the weights. */
+static bool lay_out_groups(wni_onchip_plan *plan, int layers, int groups, shared_memory memory)
+{
+    const int64_t part =
+        WNI_CHAIN_WIDTH / 2 * (WNI_CHAIN_OUTPUTS + layers * (WNI_CHAIN_WIDTH + 8LL));
+    plan->groups = groups;
+    plan->hidden = take(&memory, part * plan->parts * groups);
+    plan->outputs = take(&memory, (int64_t)groups * WNI_CHAIN_WIDTH * WNI_CHAIN_ROW);
+    plan->targets = take(&memory, (int64_t)groups * WNI_CHAIN_WIDTH * WNI_CHAIN_ROW);
+    plan->gradients = take_if_it_fits(&memory, (int64_t)groups * plan->parameters);
+    plan->shared_bytes = (int32_t)(4 * memory.used);
+    return memory.used <= memory.most;
+}
+
+double wni_plan_chains(wni_onchip_run *run, const wni_machine *machine, wn_precision precision,
+                       bool training)
+{
+    const wni_task *task = &run->task;
+    const int layers = task->layer_count;
+    if (!machine->has.tf32_mma || !is_small(task) || layers < 2 || task->pixels ||
+        (training && task->input_dropout > 0) || task->outputs > WNI_CHAIN_OUTPUTS ||
+        wni_max(task->layers[0].inputs, widest_hidden_layer(task)) > WNI_CHAIN_WIDTH)
+        return INFINITY;
+    const int64_t tiles =
+        wni_ceil_div(training ? task->order.batch : run->validation.count, WNI_CHAIN_WIDTH);
+    wni_onchip_plan *plan = &run->plan;
+    *plan = (wni_onchip_plan){.chain = true,
+                              .relu = is_plain_relu(task, training),
+                              .parts = precision == WN_BF16 ? 1 : 3,
+                              .listed_rows = training ? (int32_t)tiles * WNI_CHAIN_WIDTH : 0,
+                              .blocks = (int32_t)wni_min(tiles, machine->multiprocessors)};
+    for (int l = 0; l < layers; l++) {
+        plan->layers[l] =
+            (wni_packed_layer){plan->parameters, wni_padded(task->layers[l].outputs, 16),
+                               wni_padded(task->layers[l].inputs, 16) + 8};
+        plan->parameters += plan->layers[l].rows * plan->layers[l].stride;
+    }
+    shared_memory memory = {0, machine->shared_bytes / 4};
+    take(&memory, plan->parts * WNI_CHAIN_WIDTH / 2 *
+                      ((layers - 1LL) * WNI_CHAIN_WIDTH + WNI_CHAIN_OUTPUTS));
+    plan->biases = take(&memory, (int64_t)layers * WNI_CHAIN_WIDTH);
+    if (!training) {
+        int side_by_side = 2 * (memory.used + 256) <= memory.most ? 2 : 1;
+        plan->blocks = (int32_t)wni_min(wni_ceil_div(tiles, 2),
+                                        (int64_t)side_by_side * machine->multiprocessors);
+        plan->shared_bytes = (int32_t)(4 * memory.used);
+        return memory.used <= memory.most ? 0 : INFINITY;
+    }
+    if (!(tiles > plan->blocks && lay_out_groups(plan, layers, 2, memory)) &&
+        !lay_out_groups(plan, layers, 1, memory))
+        return INFINITY;
+    double tile_us = CHAIN_LAYER_US[plan->parts] * layers * (machine->has.wgmma ? 1 : 2) *
+                     (plan->groups == 2 ? 1.3 : 1);
+    return tile_us * (double)wni_ceil_div(tiles, (int64_t)plan->groups * plan->blocks) +
+           ALL_REDUCE_US + 1;
+}

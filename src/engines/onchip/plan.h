@@ -1,0 +1,30 @@
+/* The host's side of the on-chip engine: laying a task out for a kernel, and its scratch memory. */
+#ifndef WNI_ONCHIP_PLAN_H
+#define WNI_ONCHIP_PLAN_H
+
+#include "engines/onchip/run.h"
+#include "runtime/runtime.h"
+
+typedef enum {
+    WNI_ALONE,       /* one block trains the model, and has a multiprocessor nearly to itself */
+    WNI_CROWDED,     /* the same, among more blocks than fit on the GPU at once */
+    WNI_SHARED_BATCH /* several blocks share each batch */
+} wni_block_use;
+
+/* Each of these fills in run->plan for run->task, and returns the microseconds that a step should
+ * take, or INFINITY if the task does not fit. The times only serve to choose among plans. */
+
+/* For block.cu. */
+double wni_plan_blocks(wni_onchip_run *run, const wni_machine *machine, wni_block_use use);
+/* For chain.cu. A plan for prediction takes the rows from run->validation. */
+double wni_plan_chains(wni_onchip_run *run, const wni_machine *machine, wn_precision precision,
+                       bool training);
+
+/* The scratch memory that planned runs need together. */
+size_t wni_scratch_bytes(wni_onchip_run *runs, int64_t count);
+/* Gives each run its part of such a buffer, and copies the runs to its start. False for NULL. */
+bool wni_upload_runs(wni_buffer *scratch, wni_onchip_run *runs, int64_t count);
+
+extern const wni_kernel wni_onchip_stage_kernel, wni_onchip_block_kernel, wni_onchip_finish_kernel;
+
+#endif

@@ -1,0 +1,168 @@
+/* The on-chip engine keeps a whole model in a thread block's shared memory, for many steps. It has
+ * two kernels. block.cu runs on every card: one block trains one model, or several blocks share a
+ * large batch. chain.cu is for large batches, and for prediction.
+ *
+ * This is what the host tells them. Sizes and offsets are in floats, unless a name says bytes. */
+#ifndef WNI_ONCHIP_RUN_H
+#define WNI_ONCHIP_RUN_H
+
+#include "engines/task.h"
+
+enum {
+    WNI_BLOCK_WARPS = 16, /* block.cu: at most */
+    WNI_THIN_OUTPUTS = 4, /* block.cu: a last layer up to this wide does without tensor cores */
+    WNI_CHAIN_WIDTH = 64, /* chain.cu: the most inputs and hidden units, and the rows of a tile */
+    WNI_CHAIN_OUTPUTS = 16,
+    WNI_CHAIN_THREADS = 256,
+    WNI_CHAIN_ROW = WNI_CHAIN_OUTPUTS + 1, /* from row to row of its outputs and of its targets */
+    WNI_ONCHIP_HISTORY = 32                /* epochs that the device remembers for the host */
+};
+
+/* The kernels work on a copy of the parameters, all packed into one array and padded with zeros.
+ * Gradients and moments have the same layout. wni_unpacked defines it. */
+typedef struct {
+    int32_t start;
+    int32_t rows;   /* outputs, with padding */
+    int32_t stride; /* inputs, with padding; for chain.cu the bias is among them */
+} wni_packed_layer;
+
+typedef struct {
+    bool chain;                 /* which kernel */
+    bool relu;                  /* every hidden layer ends in ReLU, and none in dropout */
+    bool thin;                  /* block.cu: the last layer has few outputs, and nothing after it */
+    int32_t width, rows, warps; /* block.cu: of every hidden layer, of a chunk, and of a block */
+    int32_t parts;              /* chain.cu: bfloat16 numbers to a value, 1 or 3 */
+    int32_t groups;             /* chain.cu: warp groups of a block that take rows */
+    int32_t blocks;             /* that share a batch */
+    int32_t listed_rows;        /* of a step: the batch, and padding up to whole chunks or tiles */
+    int32_t parameters;
+    /* Places in shared memory, which begins with the weights. What is at 0 did not fit, and stays
+     * in global memory. */
+    int32_t biases, chunks[2], targets, hidden, outputs, exchange, gradients, moments, shared_bytes;
+    wni_packed_layer layers[WNI_TASK_LAYERS];
+} wni_onchip_plan;
+
+/* Rows to go through. */
+typedef struct {
+    const void *inputs;
+    const uint32_t *targets;
+    const int32_t
+        *list; /* where each row is stored, or -1 for padding; NULL if they are in order */
+    int32_t count;
+    bool pixels;
+} wni_onchip_rows;
+
+/* What a step needs besides its rows. */
+typedef struct {
+    wni_step_sizes sizes;
+    float loss_scale;
+} wni_onchip_step;
+
+typedef struct {
+    int64_t number, steps;
+    wni_accumulator training, validation;
+    float lr;
+} wni_onchip_epoch;
+
+/* All of a run that changes on the device. It starts as zeros. */
+typedef struct {
+    uint64_t seed, counter; /* of dropout, at the launch's first step */
+    int32_t steps, rows;    /* that the launch is to make and to read */
+    wni_onchip_rows listed; /* those rows, with each step's padding */
+    int32_t done;           /* steps that it has made */
+    bool diverged;          /* a loss was not finite */
+    bool stopped;           /* one of many has run out of patience */
+    int64_t best_epoch, epochs;
+    double best_loss;
+    wni_onchip_epoch epoch;                       /* the one under way */
+    wni_onchip_epoch history[WNI_ONCHIP_HISTORY]; /* a ring of those that have ended */
+} wni_onchip_progress;
+
+typedef struct {
+    wni_task task;
+    wni_onchip_plan plan;
+    int32_t most_steps; /* in a launch */
+
+    /* Scratch memory. */
+    wni_onchip_progress *progress;
+    float *packed;            /* the parameters, then each of their two moments */
+    float *partials;          /* gradients, summed over the rows of one block or warp group each */
+    float *derivatives;       /* chain.cu: of the activations, unless `relu` */
+    wni_accumulator *metrics; /* of each block */
+    int32_t *rows;            /* of the launch, shuffled */
+    wni_onchip_step *steps;
+
+    /* For one of many. A lone run has no seed, and draws from the context's stream. */
+    uint64_t seed;
+    wni_schedule schedule;
+    int64_t last_step, patience;
+    wni_onchip_rows validation;
+    float *best; /* the packed parameters of the best epoch */
+} wni_onchip_run;
+
+/* The arguments of all kernels but chain.cu's, which take one run itself. */
+typedef struct {
+    const wni_onchip_run *runs;
+    int32_t count;
+    int64_t epoch, steps; /* no run goes past that epoch, or makes more steps */
+    int32_t width, warps, blocks, shared_bytes; /* block.cu takes runs of one such form */
+    bool validating;
+    bool beside_previous; /* the launch before it is the same but for its runs, so both may run at
+                             once */
+} wni_onchip_launch;
+
+typedef struct {
+    wni_onchip_run run; /* its `validation` rows are the ones to predict */
+    float *outputs;
+} wni_onchip_prediction;
+
+WNI_FORMULA int32_t wni_padded(int32_t count, int32_t multiple)
+{
+    return (count + multiple - 1) / multiple * multiple;
+}
+
+/* A lane of a tensor core holds columns 2q, 2q + 1, 2q + 8 and 2q + 9 of every 16. chain.cu numbers
+ * the units of its layers so that these are four neighbours. This is the unit in a column. */
+WNI_FORMULA int32_t wni_chain_unit(int32_t column)
+{
+    return column / 16 * 16 + column % 8 / 2 * 4 + column / 8 % 2 * 2 + column % 2;
+}
+
+/* The place in the model's own tensors of entry `index` of a packed layer, or NULL for padding.
+ * `array` is 0 for the parameter, and 1 or 2 for a moment.
+ *
+ * For block.cu the weights are a row-major matrix, followed by the biases. For chain.cu they are
+ * 16 x 8 tiles, each stored lane by lane as a warp's accumulators hold it, and the biases are the
+ * first column of one more tile at the end of each row of tiles. */
+WNI_FORMULA float *wni_unpacked(const wni_onchip_run *run, int l, int32_t index, int array)
+{
+    const wni_task_layer *layer = &run->task.layers[l];
+    const wni_packed_layer *packed = &run->plan.layers[l];
+    int32_t output = index / packed->stride, input = index % packed->stride;
+    bool bias = output >= packed->rows;
+    if (run->plan.chain) {
+        int32_t tile = index / 128, lane = index / 4 % 32, across = packed->stride / 8;
+        int32_t column = tile % across * 8 + lane % 4 * 2 + index % 2;
+        output = wni_chain_unit(tile / across * 16 + lane / 4 + index / 2 % 2 * 8);
+        input = wni_chain_unit(column);
+        bias = column == packed->stride - 8;
+    } else if (bias) {
+        output = index - packed->rows * packed->stride;
+    }
+    float *values = (bias ? layer->bias : layer->weight).arrays[array];
+    if (!values || output >= layer->outputs || (!bias && input >= layer->inputs))
+        return NULL;
+    return values + (bias ? output : output * layer->inputs + input);
+}
+
+WNI_LAUNCHER(wni_onchip_stage_cuda);
+WNI_LAUNCHER(wni_onchip_finish_cuda);
+WNI_LAUNCHER(wni_onchip_start_runs_cuda);
+WNI_LAUNCHER(wni_onchip_end_epoch_cuda);
+WNI_LAUNCHER(wni_onchip_end_runs_cuda);
+WNI_LAUNCHER(wni_onchip_block_cuda);
+WNI_LAUNCHER(wni_onchip_chain_cuda);   /* over a wni_onchip_run */
+WNI_LAUNCHER(wni_onchip_pack_cuda);    /* over a wni_onchip_prediction */
+WNI_LAUNCHER(wni_onchip_predict_cuda); /* the same */
+
+#endif

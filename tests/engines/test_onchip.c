@@ -1,0 +1,232 @@
+/* The on-chip engine does the training that the tape defines, in each of its three ways: one block,
+ * several blocks that share a batch, and chains. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "engines/onchip/plan.h"
+#include "engines/trainee.h"
+
+/* Batches of many chunks or tiles, the last of them short, and a short last batch. */
+static const task narrow_tasks[] = {
+    {WIDTHS(32, 64, 64, 64, 3), 700, 300, WN_TANH, .loss = WN_MSE, .adamw = true},
+    {WIDTHS(5, 20, 37, 9, 3), 333, 200, WN_RELU, .loss = WN_HUBER},
+    {WIDTHS(64, 33, 16), 1000, 333, WN_GELU, .smoothing = 0.1f, .class_weights = true},
+    {WIDTHS(3, 48, 48, 4), 900, 500, WN_SINE, WN_SIGMOID, .loss = WN_MSE, .dropout = 0.2f},
+    {WIDTHS(17, 8, 1), 400, 129, WN_RELU, .loss = WN_BINARY_CROSS_ENTROPY, .dropout = 0.3f,
+     .schedule = WN_COSINE},
+    {WIDTHS(9, 64, 2), 45000, 30001, WN_SILU, .sgd = {.lr = 0.1f}}};
+
+static const wni_machine *machine(void)
+{
+    wn_wait(ctx);
+    return &ctx->device->machine;
+}
+
+static void skip_on_the_cpu(void)
+{
+    if (!on_gpu())
+        skip();
+}
+
+/* Small cards hold fewer of the tasks. */
+static bool fits(const task *t, const char *way)
+{
+    engine_way = way;
+    reopen_with((wn_open_options){.precision = engine_precision});
+    trainee it = set_up(ctx, t, WN_FASTEST);
+    it.options.max_steps = 1;
+    bool fused = train(&it).engine == WN_FUSED;
+    engine_way = "persistent";
+    return fused;
+}
+
+/* Returns how many of the tasks fit. */
+static int assert_all_match(const task *first, const task *end, const char *way,
+                            wn_engine reference, int64_t epochs, double tolerance)
+{
+    int count = 0;
+    for (const task *t = first; t < end; t++)
+        if (fits(t, way)) {
+            engine_way = way;
+            assert_matches(t, WN_FUSED, reference, epochs, 0, tolerance);
+            engine_way = "persistent";
+            count++;
+        }
+    return count;
+}
+
+TEST(a_block_matches_the_tape)
+{
+    skip_on_the_cpu();
+    assert_in_range(assert_all_match(small_tasks, END(small_tasks), "block", WN_EAGER, 2, 5e-5), 10,
+                    15);
+    assert_in_range(assert_all_match(narrow_tasks, END(narrow_tasks), "block", WN_EAGER, 1, 5e-5),
+                    5, 6);
+}
+
+TEST(blocks_that_share_a_batch_match_the_tape)
+{
+    skip_on_the_cpu();
+    assert_in_range(assert_all_match(small_tasks, END(small_tasks), "blocks", WN_EAGER, 2, 5e-5),
+                    10, 15);
+    assert_in_range(assert_all_match(narrow_tasks, END(narrow_tasks), "blocks", WN_EAGER, 2, 5e-5),
+                    5, 6);
+}
+
+TEST(chains_match_the_tape)
+{
+    skip_without(machine()->has.tf32_mma && machine()->shared_bytes >= 160 * 1024,
+                 "tensor cores and 160 KB of shared memory");
+    assert_in_range(assert_all_match(narrow_tasks, END(narrow_tasks), "chain", WN_EAGER, 2, 5e-5),
+                    3, 6);
+}
+
+/* Both round their operands to bfloat16, but a sum that differs in its last bit may round the other
+ * way, and the tape sums a bias's gradient before it rounds. */
+TEST(chains_at_bf16_match_the_tape_at_bf16)
+{
+    skip_without(machine()->has.tf32_mma, "tensor cores");
+    engine_precision = WN_BF16;
+    int count = assert_all_match(narrow_tasks, END(narrow_tasks), "chain", WN_EAGER, 1, 3e-2);
+    engine_precision = WN_FP32;
+    assert_int_equal(count, 6);
+}
+
+static const char *const ways[] = {"block", "blocks", "chain"};
+
+TEST(two_runs_on_chip_give_the_same_bits)
+{
+    skip_if_quick();
+    skip_on_the_cpu();
+    int count = 0;
+    for (int way = 0; way < 3; way++)
+        count += assert_all_match(narrow_tasks, END(narrow_tasks), ways[way], WN_FUSED, 5, 0);
+    assert_in_range(count, 10, 18);
+}
+
+TEST(an_epoch_of_several_launches_on_chip_matches_a_recording)
+{
+    skip_if_quick();
+    skip_on_the_cpu();
+    task t = {WIDTHS(12, 8, 2), 9001, 2, WN_TANH, .dropout = 0.1f, .sgd = {.lr = 1e-3f}};
+    assert_int_equal(assert_all_match(&t, &t + 1, "block", WN_RECORDED, 1, 1e-3), 1);
+}
+
+/* The bad row is in the middle of the third batch, so two steps stand. */
+TEST(a_loss_that_is_not_finite_on_chip_keeps_the_steps_before_it)
+{
+    for (int i = 0; i < 6; i++) {
+        int batch = i % 2 ? 300 : 20, outputs = i % 2 ? 2 : 5, bad = 2 * batch + batch / 2;
+        task t = {WIDTHS(4, 30, outputs), 4L * batch,   batch, WN_TANH,
+                  .loss = WN_MSE,         .adamw = true};
+        wn_context *other = open_with((wn_open_options){.seed = 1});
+        reopen_with((wn_open_options){.seed = 1});
+        trainee it = set_up(ctx, &t, WN_FASTEST), sound = set_up(other, &t, WN_EAGER);
+        wn_model *start = wn_copy_model(it.model);
+        wn_assign(wn_slice(wn_targets(it.data), 0, bad, bad + 1),
+                  wn_full(ctx, WN_SHAPE(1, outputs), NAN));
+        it.options.in_order = sound.options.in_order = true;
+        engine_way = ways[i / 2];
+        assert_int_equal(train(&it).status, WN_ERROR_VALUE);
+        assert_error(WN_ERROR_VALUE, "the loss is not finite");
+        it.options.max_steps = sound.options.max_steps = 2;
+        train(&sound);
+        assert_same_moves(it.model, sound.model, start, 5e-5);
+        train(&it);
+        train(&sound);
+        assert_same_moves(it.model, sound.model, start, 5e-5);
+        engine_way = "persistent";
+        wn_close(other);
+    }
+}
+
+TEST(a_run_on_chip_resumes_from_its_checkpoint_to_the_same_bits)
+{
+    for (int way = 0; way < 3; way++) {
+        const task *t = &narrow_tasks[4];
+        wn_context *other = open_with((wn_open_options){.seed = 1});
+        trainee whole = set_up(other, t, WN_FASTEST), parts;
+        whole.options.epochs = 3;
+        engine_way = ways[way];
+        train(&whole);
+        for (int part = 0; part < 2; part++) {
+            reopen_with((wn_open_options){.seed = 1});
+            parts = set_up(ctx, t, WN_FASTEST);
+            parts.options.epochs = 3;
+            parts.options.max_steps = part ? 0 : 6;
+            parts.options.checkpoint = scratch_path(ways[way]);
+            assert_int_equal(train(&parts).steps, 6);
+        }
+        engine_way = "persistent";
+        assert_same_moves(parts.model, whole.model, parts.model, 0);
+        wn_close(other);
+    }
+}
+
+TEST(a_large_batch_is_predicted_as_the_layers_compute_it)
+{
+    for (int bf16 = 0; bf16 < 2; bf16++)
+        for (const task *t = narrow_tasks; t < END(narrow_tasks); t++) {
+            reopen_with((wn_open_options){.precision = bf16 ? WN_BF16 : WN_FP32});
+            wn_model *model = set_up(ctx, t, WN_FASTEST).model;
+            int64_t rows = on_gpu() ? 40001 : 1025;
+            wn_tensor *all = wn_uniform(ctx, WN_SHAPE(rows + 1, t->widths.dims[0]), -2, 2);
+            wn_tensor *x = wn_slice(all, 0, 1, rows + 1); /* so that some are not aligned */
+            wn_set_training(model, false);
+            assert_near(relative_error(wn_predict(model, x), wn_forward(model, x)), 0,
+                        bf16 ? 3e-3 : 2e-6);
+        }
+}
+
+/* ---- Plans are made on the host, so these need no GPU. ---- */
+
+static wni_onchip_run *run_of(wn_shape widths, int64_t batch)
+{
+    wni_onchip_run *run = test_memory(sizeof *run);
+    wni_task *t = &run->task;
+    *t = (wni_task){.order = {1 << 20, batch}, .rule.adamw = true, .layer_count = widths.rank - 1};
+    t->outputs = t->target_width = (int32_t)widths.dims[widths.rank - 1];
+    for (int l = 0; l < t->layer_count; l++)
+        t->layers[l] = (wni_task_layer){.inputs = (int32_t)widths.dims[l],
+                                        .outputs = (int32_t)widths.dims[l + 1]};
+    return run;
+}
+
+TEST(hidden_layers_of_64_fit_a_block_on_every_card)
+{
+    const int kilobytes[] = {64, 99, 163, 227};
+    for (int i = 0; i < 4; i++)
+        for (int64_t batch = 1; batch < 1000000; batch = 3 * batch + 1) {
+            wni_machine card = {.multiprocessors = 40, .shared_bytes = 1024 * kilobytes[i]};
+            wni_onchip_run *run = run_of(WN_SHAPE(16, 64, 64, 10), batch);
+            for (wni_block_use use = WNI_ALONE; use <= WNI_SHARED_BATCH; use++) {
+                assert_true(isfinite(wni_plan_blocks(run, &card, use)));
+                assert_in_range(run->plan.shared_bytes, 1, card.shared_bytes);
+                assert_true(run->plan.listed_rows >= batch);
+                assert_true(256 * run->plan.warps >= run->plan.rows * run->plan.width);
+            }
+        }
+}
+
+TEST(packing_gives_each_parameter_one_place)
+{
+    wni_machine card = {.multiprocessors = 132, .shared_bytes = 227 * 1024, .has.tf32_mma = true};
+    for (int chain = 0; chain < 2; chain++) {
+        wni_onchip_run *run = run_of(WN_SHAPE(37, 50, 9, 3), 1000);
+        assert_true(isfinite(chain ? wni_plan_chains(run, &card, WN_FP32, true)
+                                   : wni_plan_blocks(run, &card, WNI_ALONE)));
+        for (int l = 0; l < 3; l++) {
+            wni_task_layer *layer = &run->task.layers[l];
+            int count = layer->outputs * (layer->inputs + 1);
+            float *visits = layer->bias.arrays[0] = test_memory(count * sizeof(float));
+            layer->weight.arrays[0] = visits + layer->outputs;
+            int end = l < 2 ? run->plan.layers[l + 1].start : run->plan.parameters;
+            for (int i = 0; i < end - run->plan.layers[l].start; i++)
+                if (wni_unpacked(run, l, i, 0))
+                    ++*wni_unpacked(run, l, i, 0);
+            for (int i = 0; i < count; i++)
+                assert_near(visits[i], 1, 0);
+        }
+    }
+}
