@@ -1,9 +1,10 @@
+#include "runtime/runtime.h" /* before the tests' global `ctx`, which it would shadow */
+
 #include "engines/trainee.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-#include "runtime/runtime.h"
 
 const char *engine_way = "persistent";
 wn_precision engine_precision = WN_FP32;
