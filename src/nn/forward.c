@@ -10,6 +10,11 @@ wn_tensor *wni_run_shaped(const wn_model *model, const wn_tensor *x, bool traini
     wn_tensor *y = x ? wn_reshape(x, wni_batch_shape(x, &model->input)) : NULL;
     if (!model->layer_count)
         return y;
+    wn_tensor *fused = y && !training && ctx->no_grad ? wni_predict_fused(model, y) : NULL;
+    if (fused) {
+        wni_drop(y);
+        return fused;
+    }
     wni_pass pass = {model->layers, model->layers + model->layer_count, training};
     while (y && pass.next < pass.end) {
         const wni_layer *layer = pass.next++;

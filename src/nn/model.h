@@ -68,5 +68,8 @@ wni_name wni_parameter_name(const wn_model *model, int index);
 wn_tensor *wni_run_layers(const wn_model *model, const wn_tensor *x, bool training);
 /* The same, but gives [rows, ...output shape]. */
 wn_tensor *wni_run_shaped(const wn_model *model, const wn_tensor *x, bool training);
+/* The same off the tape, by a fused engine; or NULL, with no error, if none takes it. The toolkit
+ * defines this, and the core alone links engines/none.c. */
+wn_tensor *wni_predict_fused(const wn_model *model, const wn_tensor *x);
 
 #endif

@@ -12,7 +12,7 @@ static const wni_kernel predict_kernel = {"onchip_predict", sizeof(wni_onchip_pr
 wn_tensor *wni_predict_fused(const wn_model *model, const wn_tensor *x)
 {
     wn_context *ctx = model->object.ctx;
-    int64_t rows = x ? x->shape.dims[0] : 0;
+    int64_t rows = x->shape.dims[0];
     if (rows < FEWEST_ROWS || rows > INT32_MAX || !wni_on_gpu(ctx))
         return NULL;
     wni_onchip_prediction p = {.run.validation.count = (int32_t)rows};
@@ -24,11 +24,12 @@ wn_tensor *wni_predict_fused(const wn_model *model, const wn_tensor *x)
         task->layers[l].weight.arrays[0] = (float *)wni_read(model->parameters[2L * l]);
         task->layers[l].bias.arrays[0] = (float *)wni_read(model->parameters[2L * l + 1]);
     }
+    wni_begin(ctx);
     wn_tensor *y = wni_empty(ctx, WN_SHAPE(rows, model->outputs), WN_FLOAT32);
     p.run.packed = wni_write(wni_empty(ctx, WN_SHAPE(p.run.plan.parameters), WN_FLOAT32));
     p.run.validation.inputs = wni_read(x);
     p.outputs = wni_write(y);
     wni_launch(ctx, &pack_kernel, &p);
     wni_launch(ctx, &predict_kernel, &p);
-    return y;
+    return wni_end(ctx, y);
 }
