@@ -141,6 +141,7 @@ static void train(const wni_many *many)
         many->runs[i].model->history_count = 0;
     wni_extension *ranks = ctx->extension;
     ctx->extension = NULL;
+    wni_train_on_chip(many);
     wni_train_on_workers(many);
     ctx->extension = ranks;
 }

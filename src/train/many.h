@@ -26,6 +26,9 @@ static inline bool wni_many_goes_on(const wni_many *many)
     return !many->options.go_on || many->options.go_on(many->options.user);
 }
 
+/* many_onchip.c: trains the waiting runs that are best given a thread block each. */
+void wni_train_on_chip(const wni_many *many);
+
 /* workers.c: trains all waiting runs. */
 void wni_train_on_workers(const wni_many *many);
 
