@@ -1,4 +1,4 @@
-/* Trains a multilayer perceptron on the MNIST digits. */
+/* Trains a multilayer perceptron, or a convolutional network, on the MNIST digits. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -11,9 +11,19 @@ static const wn_augment_options distortions[] = {
     {.rotation = 12, .stretch = 0.18f, .elastic = 1.1f, .spacing = 9.5f},
 };
 
-static wn_model *new_model(wn_context *ctx, wn_shape hidden, const wn_dataset *data)
+static wn_model *new_model(wn_context *ctx, wn_shape conv, wn_shape hidden, const wn_dataset *data)
 {
-    wn_model *net = wn_sequential(ctx, wn_input_width(data));
+    wn_shape images = wn_shape_of(wn_inputs(data));
+    wn_model *net = conv.rank
+                        ? wn_sequential_shaped(ctx, WN_SHAPE(images.dims[1], images.dims[2], 1))
+                        : wn_sequential(ctx, wn_input_width(data));
+    for (int i = 0; i < conv.rank; i++) {
+        wn_append_conv2d(net, conv.dims[i], 5, NULL);
+        wn_append_activation(net, WN_RELU);
+        wn_append_max_pool(net, 2, NULL);
+    }
+    if (conv.rank)
+        wn_append_flatten(net);
     for (int i = 0; i < hidden.rank; i++) {
         wn_append_dense(net, hidden.dims[i]);
         wn_append_activation(net, WN_RELU);
@@ -41,13 +51,14 @@ int main(int argc, char **argv)
     const char *data = getenv("WARPNET_DATA"), *save = NULL, *load = NULL;
     const char *checkpoint = NULL, *export_c = NULL, *plot = NULL, *mistakes = NULL;
     data = data && *data ? data : "data/mnist";
-    wn_shape hidden = WN_SHAPE(512, 256);
+    wn_shape hidden = WN_SHAPE(512, 256), conv = WN_SCALAR;
     int epochs = 10, batch = 128, schedule = WN_COSINE, engine = WN_FASTEST;
     int adamw = 0, warmup = 0, augment = 0, holdout = 0;
     wn_loss_options loss = {0};
     wn_sgd_options sgd = {.lr = -1, .momentum = 0.9f};
     const flag flags[] = {
         flag_string("--data", "DIR", &data, "the folder of the four MNIST files"),
+        flag_widths("--conv", &conv, "filters of 5x5 convolutions, each with 2x2 max pooling"),
         flag_widths("--hidden", &hidden, "widths of the hidden layers"),
         flag_int("--epochs", &epochs, 0, "passes over the data; 0 only evaluates"),
         flag_int("--batch", &batch, 1, "images a step"),
@@ -87,7 +98,7 @@ int main(int argc, char **argv)
         train = wn_split(train, &(wn_split_options){.validation = holdout / (double)wn_rows(train),
                                                     .tail = true});
     const wn_dataset *test = holdout ? wn_validation(train) : wn_read_mnist(ctx, data, WN_TEST);
-    wn_model *net = load ? wn_load(ctx, load) : new_model(ctx, hidden, epochs ? train : test);
+    wn_model *net = load ? wn_load(ctx, load) : new_model(ctx, conv, hidden, epochs ? train : test);
     wn_fit_result run = {.us_per_step = NAN};
     if (epochs) {
         cli_catch_interrupt();

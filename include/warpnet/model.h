@@ -2,6 +2,7 @@
 #ifndef WARPNET_MODEL_H
 #define WARPNET_MODEL_H
 
+#include "conv.h"
 #include "elementwise.h"
 #include "loss.h"
 
@@ -23,6 +24,12 @@ wn_status wn_append_activation(wn_model *model, wn_activation activation);
 wn_status wn_append_dropout(wn_model *model, float rate);
 /* wn_layer_norm, with a weight that starts at 1 and a bias that starts at 0. */
 wn_status wn_append_layer_norm(wn_model *model);
+/* wn_conv2d on images, with a weight [filters, channels, size, size] and a bias [filters], uniform
+ * within 1 / sqrt(channels * size * size). */
+wn_status wn_append_conv2d(wn_model *model, int64_t filters, int64_t size,
+                           const wn_conv_options *options);
+wn_status wn_append_max_pool(wn_model *model, int64_t size, const wn_pool_options *options);
+wn_status wn_append_average_pool(wn_model *model, int64_t size, const wn_pool_options *options);
 /* Makes a row one axis. An image goes channel by channel, as in PyTorch. */
 wn_status wn_append_flatten(wn_model *model);
 /* A first layer for int32 inputs from 0 to count - 1: each picks a row of a weight [count, width],

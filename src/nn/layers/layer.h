@@ -15,7 +15,10 @@
     X(WNI_FLATTEN, wni_flatten_layer)                                                              \
     X(WNI_EMBEDDING, wni_embedding_layer)                                                          \
     X(WNI_RESIDUAL, wni_residual_layer)                                                            \
-    X(WNI_ENSEMBLE, wni_ensemble_layer)
+    X(WNI_ENSEMBLE, wni_ensemble_layer)                                                            \
+    X(WNI_CONV2D, wni_conv2d_layer)                                                                \
+    X(WNI_MAX_POOL, wni_max_pool_layer)                                                            \
+    X(WNI_AVERAGE_POOL, wni_average_pool_layer)
 
 #define X(kind, type) kind,
 typedef enum { WNI_LAYER_TABLE(X) WNI_LAYER_KINDS } wni_layer_kind;
@@ -139,6 +142,8 @@ static inline wn_shape wni_batch_shape(const wn_tensor *x, const wn_shape *row)
 /* For a layer that acts along the last axis: records an error if its input is an image, whose last
  * axis is another one in PyTorch. */
 void wni_refuse_image(wn_context *ctx, const wni_layer *layer);
+/* For a layer whose window slides over an image: sets the output's height and width. */
+void wni_slide_window(wn_context *ctx, wni_layer *layer);
 /* The standard deviation over an ensemble's members of what it averages. */
 wn_tensor *wni_ensemble_spread(const wni_layer *layer, const wn_tensor *x);
 

@@ -1,0 +1,23 @@
+/* What the ops on windows share with each other and with the layers. */
+#ifndef WNI_CONV_H
+#define WNI_CONV_H
+
+#include "tensor/tensor.h"
+
+/* How many windows fit along a side. Records an error if none does, or a setting is out of range.
+ */
+int64_t wni_count_windows(wn_context *ctx, int64_t pixels, int64_t size, int64_t stride,
+                          int64_t padding);
+/* Records an error unless the tensor has four axes, and suits the kernels' 32-bit offsets. */
+bool wni_are_images(const wn_tensor *x);
+bool wni_fits_offsets(wn_context *ctx, wn_shape shape);
+
+/* The public ops, optionally followed by ReLU in the same launch. The stride is 1 or more. */
+wn_tensor *wni_conv2d(const wn_tensor *x, const wn_tensor *weight, const wn_tensor *bias,
+                      wn_conv_options options, bool relu);
+wn_tensor *wni_max_pool(const wn_tensor *x, int64_t size, int64_t stride, bool relu);
+
+/* A copy of images with zeros around them, off the tape. */
+wn_tensor *wni_pad_images(const wn_tensor *x, int32_t padding);
+
+#endif

@@ -1,0 +1,113 @@
+/* Pooling and its transpose, for the CPU and the GPU alike. A formula takes a few neighbouring
+ * channels: a vector of them on the CPU, and one a thread on the GPU. */
+#ifndef WNI_POOL_H
+#define WNI_POOL_H
+
+#include <math.h>
+
+#include "runtime/kernel.h"
+
+typedef struct {
+    int32_t rows, height, width, channels; /* of the images */
+    int32_t size, stride, down, across;    /* of the windows, and their numbers */
+    int32_t margin; /* for the transpose: windows' worth of zeros before the first window */
+} wni_pool_shape;
+
+typedef struct {
+    wni_pool_shape shape;
+    const float *from;
+    float *to;
+    /* For each window, the place in it of the one pixel that counts, or -1 for none. Without these,
+     * all of its pixels count alike. */
+    const int32_t *picks;
+    bool max, relu; /* take the largest pixel; and only if it is positive */
+    int32_t *found; /* optional: where to leave the picks that `max` makes */
+} wni_pool_args;
+
+#ifdef __CUDACC__
+enum { WNI_POOL_LANES = 1 };
+#define WNI_SIMD
+#else
+enum { WNI_POOL_LANES = 16 };
+#define WNI_SIMD _Pragma("omp simd")
+#endif
+
+#define WNI_POOL_FORMULA WNI_FORMULA __attribute__((always_inline))
+
+/* From the images to window (y, x) of one of them. */
+WNI_POOL_FORMULA void wni_pool_window(const wni_pool_args *a, int32_t image, int32_t y, int32_t x,
+                                      int32_t channel, int lanes)
+{
+    const wni_pool_shape s = a->shape;
+    int32_t at = ((image * s.down + y) * s.across + x) * s.channels + channel;
+    int32_t corner = (image * s.height + y * s.stride) * s.width + x * s.stride;
+    float values[WNI_POOL_LANES];
+    int32_t picks[WNI_POOL_LANES];
+    for (int c = 0; c < lanes; c++) {
+        values[c] = a->max ? -INFINITY : 0;
+        picks[c] = a->picks ? a->picks[at + c] : 0;
+    }
+    for (int32_t i = 0, place = 0; i < s.size; i++)
+        for (int32_t j = 0; j < s.size; j++, place++) {
+            int32_t pixel = (corner + i * s.width + j) * s.channels + channel;
+            const float *from = a->from + pixel;
+            if (a->max)
+                WNI_SIMD for (int c = 0; c < lanes; c++)
+                {
+                    bool wins = (from[c] > values[c]) | (from[c] != from[c]);
+                    picks[c] = wins ? place : picks[c];
+                    values[c] = wins ? from[c] : values[c];
+                }
+            else
+                WNI_SIMD for (int c = 0; c < lanes; c++)
+                {
+                    float value = from[c];
+                    values[c] += !a->picks | (picks[c] == place) ? value : 0;
+                }
+        }
+    float count = a->max || a->picks ? 1 : (float)(s.size * s.size), *to = a->to + at;
+    float low = a->relu ? 0 : NAN;
+    WNI_SIMD for (int c = 0; c < lanes; c++)
+    {
+        picks[c] = values[c] <= low ? -1 : picks[c];
+        to[c] = values[c] <= low ? 0 : values[c] / count;
+    }
+    for (int c = 0; a->found && c < lanes; c++)
+        a->found[at + c] = picks[c];
+}
+
+/* The transpose: from the windows to the stride x stride pixels at which window (y, x) starts. Each
+ * pixel gathers from the windows that cover it, so nothing is added atomically. */
+WNI_POOL_FORMULA void wni_unpool_cell(const wni_pool_args *a, int32_t image, int32_t y, int32_t x,
+                                      int32_t channel, int lanes)
+{
+    const wni_pool_shape s = a->shape;
+    float share = a->picks ? 1 : 1 / (float)(s.size * s.size);
+    for (int32_t dy = 0; dy < s.stride && y * s.stride + dy < s.height; dy++)
+        for (int32_t dx = 0; dx < s.stride && x * s.stride + dx < s.width; dx++) {
+            float sums[WNI_POOL_LANES] = {0};
+            for (int32_t i = dy, v = y - s.margin; i < s.size && v >= 0; i += s.stride, v--)
+                for (int32_t j = dx, u = x - s.margin; j < s.size && u >= 0; j += s.stride, u--) {
+                    if (v >= s.down || u >= s.across)
+                        continue;
+                    int32_t at = ((image * s.down + v) * s.across + u) * s.channels + channel;
+                    const float *from = a->from + at;
+                    if (a->picks)
+                        WNI_SIMD for (int c = 0; c < lanes; c++)
+                        {
+                            float value = from[c];
+                            sums[c] += a->picks[at + c] == i * s.size + j ? value : 0;
+                        }
+                    else
+                        WNI_SIMD for (int c = 0; c < lanes; c++) sums[c] += from[c];
+                }
+            int32_t pixel = (image * s.height + y * s.stride + dy) * s.width + x * s.stride + dx;
+            float *to = a->to + (int64_t)pixel * s.channels + channel;
+            WNI_SIMD for (int c = 0; c < lanes; c++) to[c] = sums[c] * share;
+        }
+}
+
+WNI_LAUNCHER(wni_pool_cuda);
+WNI_LAUNCHER(wni_unpool_cuda);
+
+#endif
