@@ -55,6 +55,7 @@ int main(int argc, char **argv)
     int epochs = 10, batch = 128, schedule = WN_COSINE, engine = WN_FASTEST;
     int adamw = 0, warmup = 0, augment = 0, holdout = 0;
     wn_loss_options loss = {0};
+    wn_load_options hints = {0};
     wn_sgd_options sgd = {.lr = -1, .momentum = 0.9f};
     const flag flags[] = {
         flag_string("--data", "DIR", &data, "the folder of the four MNIST files"),
@@ -73,7 +74,11 @@ int main(int argc, char **argv)
         flag_int("--holdout", &holdout, 0, "training images to validate on, in place of the test"),
         flag_choice("--engine", "fastest|fused|recorded|eager", &engine, "how a step runs"),
         flag_output("--save", &save, "where the trained model goes"),
-        flag_string("--load", "FILE", &load, "a model to start from, in place of --hidden"),
+        flag_string("--load", "FILE", &load,
+                    "a model to start from; with --conv, only its weights"),
+        flag_string("--order", "NAMES", &hints.order,
+                    "a PyTorch file's layers, as they are called"),
+        flag_string("--activation", "NAME", &hints.activation, "between its layers (default relu)"),
         flag_output("--checkpoint", &checkpoint, "keeps the run, and resumes it"),
         flag_output("--export-c", &export_c, "where the model goes as a C header"),
         flag_output("--plot", &plot, "where the learning curves go, as SVG"),
@@ -98,7 +103,10 @@ int main(int argc, char **argv)
         train = wn_split(train, &(wn_split_options){.validation = holdout / (double)wn_rows(train),
                                                     .tail = true});
     const wn_dataset *test = holdout ? wn_validation(train) : wn_read_mnist(ctx, data, WN_TEST);
-    wn_model *net = load ? wn_load(ctx, load) : new_model(ctx, conv, hidden, epochs ? train : test);
+    wn_model *net = load && !conv.rank ? wn_load_with(ctx, load, &hints)
+                                       : new_model(ctx, conv, hidden, epochs ? train : test);
+    if (load && conv.rank) /* PyTorch's files say nothing of pooling */
+        wn_load_weights_with(net, load, &hints);
     wn_fit_result run = {.us_per_step = NAN};
     if (epochs) {
         cli_catch_interrupt();

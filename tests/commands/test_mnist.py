@@ -23,6 +23,16 @@ class Mnist(Case):
         self.assertEqual(len(set(losses)), 3)
         self.assertEqual(losses[2], losses[3])
 
+    def test_a_convolutional_network_learns_and_loads_whole_or_as_weights(self) -> None:
+        report = self.report(*self.mnist, "--conv", "4,6", "--lr", 0.02, "--save", "model")
+        self.assertGreater(report["test_accuracy"], 0.9)
+        for flags in (), ("--conv", "4,6"):
+            loaded = self.report(*self.mnist, *flags, "--load", "model", "--epochs", 0)
+            self.assertEqual(loaded["test_loss"], report["test_loss"])
+        self.assertIn(
+            "does not fit", self.report(*self.mnist, "--conv", "2,2,2", status=1)["error"]
+        )
+
     def test_each_training_flag_changes_the_run(self) -> None:
         flags = "--seed 0", "--warmup 9", "--weight-decay 0.01", "--label-smoothing 0.1"
         losses = [

@@ -120,7 +120,7 @@ WNI_VECTORIZED static void multiply_band(const job *work, const wni_gemm_group *
     static const int32_t same_place[DEPTH];
     const wni_implicit_gemm *p = work->p;
     _Alignas(64) float panel[DEPTH * WIDEST];
-    int32_t rows[BAND], a_offsets[DEPTH], b_offsets[DEPTH];
+    int32_t rows[BAND] = {0}, a_offsets[DEPTH], b_offsets[DEPTH];
     int count = (int)wni_min(BAND, p->m - top), real = (int)wni_min(count, p->m - p->ones - top);
     int64_t columns = wni_min(work->width, p->n - left);
     list_offsets(&p->a_rows, top, real, rows);

@@ -62,7 +62,7 @@ WNI_POOL_FORMULA void wni_pool_window(const wni_pool_args *a, int32_t image, int
                 WNI_SIMD for (int c = 0; c < lanes; c++)
                 {
                     float value = from[c];
-                    values[c] += !a->picks | (picks[c] == place) ? value : 0;
+                    values[c] += !a->picks || picks[c] == place ? value : 0;
                 }
         }
     float count = a->max || a->picks ? 1 : (float)(s.size * s.size), *to = a->to + at;
