@@ -85,7 +85,7 @@ void wni_nccl_open(wn_context *ctx, MPI_Comm neighbours)
     MPI_Bcast(&id, sizeof id, MPI_BYTE, 0, group->comm);
     check(ctx, nccl,
           nccl->ncclCommInitRank(&nccl->comm, group->ranks.count, id, group->ranks.rank));
-    int lowest = 0, highest = 0; /* or the products would keep the sums off the GPU */
+    int lowest = 0, highest = 0; /* or the matmuls would keep the sums off the GPU */
     check_cuda(ctx, cudaDeviceGetStreamPriorityRange(&lowest, &highest));
     check_cuda(ctx, cudaStreamCreateWithPriority(&nccl->stream, cudaStreamNonBlocking, highest));
     check_cuda(ctx, cudaEventCreateWithFlags(&nccl->event, cudaEventDisableTiming));

@@ -2,7 +2,7 @@
 #include "mpi/group.h"
 #include "tensor/tape.h"
 
-enum { PIECE = 1 << 22 }; /* floats in one message */
+enum { CHUNK = 1 << 22 }; /* floats in one message */
 
 #ifdef WNI_HAVE_NCCL
 #define NCCL(launcher) launcher
@@ -19,9 +19,9 @@ static void sum_by_mpi(const void *arguments, const wni_machine *machine)
     wni_group *group = wni_group_of(ctx);
     bool staged = machine->multiprocessors > 0;
     if (staged && !group->staging)
-        group->staging = wni_calloc(ctx, PIECE, sizeof(float));
-    for (int64_t first = 0; first < a->count; first += PIECE) {
-        int64_t count = wni_min(PIECE, a->count - first);
+        group->staging = wni_calloc(ctx, CHUNK, sizeof(float));
+    for (int64_t first = 0; first < a->count; first += CHUNK) {
+        int64_t count = wni_min(CHUNK, a->count - first);
         size_t bytes = staged ? (size_t)count * sizeof(float) : 0;
         float *values = a->values + first;
         wni_download(ctx, group->staging, values, bytes);

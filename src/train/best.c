@@ -16,7 +16,7 @@ void wni_best_start(wni_run *run)
     for (int i = 0; best->kept && i < model->parameter_count; i++)
         best->kept[best->count++].live = wni_hold(model->parameters[i]);
     for (int i = 0; best->kept && i < optimizer->count; i++)
-        if (wni_place_in_model(model, optimizer->tracked[i].parameter) < 0)
+        if (run->places[i] < 0)
             best->kept[best->count++].live = wni_hold(optimizer->tracked[i].parameter);
     for (int i = 0; best->kept && i < best->count; i++)
         best->kept[i].copy = wn_copy(wn_detach(best->kept[i].live));

@@ -20,13 +20,13 @@ uint64_t wni_checksum(uint64_t sum, const wn_tensor *t)
     if (!t)
         return sum;
     const size_t bytes = wni_bytes(t), most = 1 << 22;
-    Bytef *piece = wni_calloc(t->object.ctx, most, 1);
-    for (size_t done = 0; piece && done < bytes; done += most) {
+    Bytef *chunk = wni_calloc(t->object.ctx, most, 1);
+    for (size_t done = 0; chunk && done < bytes; done += most) {
         size_t size = bytes - done < most ? bytes - done : most;
-        if (!wni_download(t->object.ctx, piece, (const char *)wni_read(t) + done, size))
-            sum = crc32(sum, piece, (uInt)size);
+        if (!wni_download(t->object.ctx, chunk, (const char *)wni_read(t) + done, size))
+            sum = crc32(sum, chunk, (uInt)size);
     }
-    free(piece);
+    free(chunk);
     return sum;
 }
 
@@ -35,19 +35,13 @@ static json_t *number(double value)
     return isfinite(value) ? json_real(value) : json_null();
 }
 
-/* Of the optimizer's parameter number i; -1 if it is not the model's. */
-static int place_in_model(const wni_run *run, int i)
-{
-    return wni_place_in_model(run->model, run->optimizer->tracked[i].parameter);
-}
-
-/* That place for each of them, or -1 if it is frozen. */
+/* The place in the model of each of the optimizer's parameters, or -1 if it is frozen. */
 static json_t *trained_parameters(const wni_run *run)
 {
     json_t *places = json_array();
     for (int i = 0; i < run->optimizer->count; i++) {
         bool frozen = run->optimizer->tracked[i].parameter->node->frozen;
-        if (json_array_append_new(places, json_integer(frozen ? -1 : place_in_model(run, i))))
+        if (json_array_append_new(places, json_integer(frozen ? -1 : run->places[i])))
             wni_fail(run->ctx, WN_ERROR_MEMORY, "out of host memory for the checkpoint");
     }
     return places;
@@ -234,7 +228,7 @@ static wn_tensor *state_array(const wni_run *run, int index, wni_name *name)
     snprintf(name->text, sizeof name->text, "training.%d.%s", i, roles[role]);
     if (role < 2)
         return tracked->moments[role];
-    return place_in_model(run, i) < 0 ? tracked->parameter : NULL; /* one of the user's loss */
+    return run->places[i] < 0 ? tracked->parameter : NULL; /* one of the user's loss */
 }
 
 static int state_arrays(const wni_run *run)
@@ -318,7 +312,7 @@ static void resume(wni_run *run, const wni_saved *saved, wni_clock clock, wn_epo
     for (int64_t i = wni_max(best_arrays, 0); i < run->best.count; i++)
         wn_assign(run->best.kept[i].copy, run->best.kept[i].live);
     for (int i = 0; i < run->optimizer->count; i++)
-        if (place_in_model(run, i) >= 0)
+        if (run->places[i] >= 0)
             wn_set_frozen(WN_TENSORS(run->optimizer->tracked[i].parameter),
                           json_integer_value(json_array_get(trained, (size_t)i)) < 0);
     clock.steps = p.optimizer_steps;

@@ -228,6 +228,7 @@ wn_fit_result wn_fit(wn_model *model, wn_optimizer *optimizer, const wn_dataset 
         wni_checkpoint_close(&run);
         wni_end(ctx, NULL);
     }
+    free(run.places);
     wni_sync_ranks(ctx, "the end of wn_fit", 0, NULL);
     result.status = wn_error(ctx);
     return result;

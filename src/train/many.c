@@ -17,7 +17,7 @@ static void refuse_what_needs_the_caller(const wni_run *run)
         wni_fail(run->ctx, WN_ERROR_ARGUMENT,
                  "%s is set, which only wn_fit takes; train this model with that", option);
     for (int i = 0; i < run->optimizer->count; i++)
-        if (wni_place_in_model(run->model, run->optimizer->tracked[i].parameter) < 0)
+        if (run->places[i] < 0)
             wni_fail(run->ctx, WN_ERROR_ARGUMENT,
                      "the optimizer holds a tensor that is not a parameter of the run's model");
 }
@@ -35,6 +35,7 @@ static void settle_runs(const wni_many *many)
         if (wni_settle_run(&run))
             refuse_what_needs_the_caller(&run);
         many->settled[i] = run.options;
+        free(run.places);
     }
     ctx->call = call;
 }

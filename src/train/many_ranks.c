@@ -16,9 +16,9 @@ typedef struct {
     enum { MEASURE, PACK, UNPACK } action;
     char *bytes;
     size_t used;
-} parcel;
+} transfer;
 
-static void move_host(parcel *p, bool mine, void *data, size_t size)
+static void move_host(transfer *p, bool mine, void *data, size_t size)
 {
     if (size && mine && p->action == PACK)
         memcpy(p->bytes + p->used, data, size);
@@ -27,7 +27,7 @@ static void move_host(parcel *p, bool mine, void *data, size_t size)
     p->used += size;
 }
 
-static void move_device(parcel *p, bool mine, wni_buffer *buffer, size_t offset, size_t size)
+static void move_device(transfer *p, bool mine, wni_buffer *buffer, size_t offset, size_t size)
 {
     if (mine && p->action == PACK)
         wni_download(buffer->ctx, p->bytes + p->used,
@@ -38,7 +38,7 @@ static void move_device(parcel *p, bool mine, wni_buffer *buffer, size_t offset,
     p->used += size;
 }
 
-static void move_result(parcel *p, bool mine, wn_run *run)
+static void move_result(transfer *p, bool mine, wn_run *run)
 {
     move_host(p, mine, &run->result, sizeof run->result);
     if (!mine && p->action == UNPACK) /* the text stayed with the other process */
@@ -46,7 +46,7 @@ static void move_result(parcel *p, bool mine, wn_run *run)
 }
 
 /* A run starts at epoch 1, so its result tells how long its history is. */
-static void move_state(parcel *p, bool mine, wn_run *run)
+static void move_state(transfer *p, bool mine, wn_run *run)
 {
     wn_model *model = run->model;
     int64_t epochs = run->result.last.number;
@@ -66,9 +66,9 @@ static void move_state(parcel *p, bool mine, wn_run *run)
     }
 }
 
-typedef void mover(parcel *p, bool mine, wn_run *run);
+typedef void mover(transfer *p, bool mine, wn_run *run);
 
-static size_t move_all(const wni_many *many, mover *move, parcel p)
+static size_t move_all(const wni_many *many, mover *move, transfer p)
 {
     for (int64_t i = 0; i < many->count && !many->ctx->status; i++)
         move(&p, is_mine(many, i), &many->runs[i]);
@@ -77,13 +77,13 @@ static size_t move_all(const wni_many *many, mover *move, parcel p)
 
 static void gather(const wni_many *many, mover *move)
 {
-    size_t size = move_all(many, move, (parcel){MEASURE, NULL, 0});
+    size_t size = move_all(many, move, (transfer){MEASURE, NULL, 0});
     char *bytes = wni_calloc(many->ctx, size, 1);
     if (!bytes)
         return;
-    move_all(many, move, (parcel){PACK, bytes, 0});
+    move_all(many, move, (transfer){PACK, bytes, 0});
     wni_ranks_of(many->ctx)->combine(many->ctx, bytes, size);
-    move_all(many, move, (parcel){UNPACK, bytes, 0});
+    move_all(many, move, (transfer){UNPACK, bytes, 0});
     free(bytes);
 }
 
@@ -93,7 +93,7 @@ void wni_deal_runs(const wni_many *many)
     for (int64_t i = 0; i < many->count; i++) {
         many->waiting[i] = is_mine(many, i);
         const wn_fit_options *o = &many->settled[i];
-        parcel state = {MEASURE, NULL, 0};
+        transfer state = {MEASURE, NULL, 0};
         move_state(&state, false, &many->runs[i]);
         const int64_t facts[] = {(int64_t)state.used, many->runs[i].data->rows, (int64_t)o->seed,
                                  o->epochs, o->batch};

@@ -12,21 +12,27 @@ static void expect_at_least(wn_context *ctx, const char *name, int64_t value, in
         wni_fail(ctx, WN_ERROR_ARGUMENT, "%s is %" PRId64 "; give %d or more", name, value, least);
 }
 
-int wni_place_in_model(const wn_model *model, const wn_tensor *trainable)
+/* An optimizer mostly lists parameters in the model's order, so each search starts where the last
+ * one ended. */
+int *wni_places_in_model(wn_context *ctx, const wn_optimizer *optimizer, const wn_model *model)
 {
-    int place = model->parameter_count - 1;
-    while (place >= 0 && model->parameters[place]->node != trainable->node)
-        place--;
-    return place;
+    int *places = wni_calloc(ctx, (size_t)optimizer->count, sizeof *places);
+    for (int i = 0, next = 0; places && i < optimizer->count; i++) {
+        places[i] = -1;
+        for (int tried = 0; places[i] < 0 && tried < model->parameter_count; tried++) {
+            if (model->parameters[next]->node == optimizer->tracked[i].parameter->node)
+                places[i] = next;
+            next = (next + 1) % model->parameter_count;
+        }
+    }
+    return places;
 }
 
-static bool trains_the_model(const wn_optimizer *optimizer, const wn_model *model)
+static bool trains_the_model(const wni_run *run)
 {
-    for (int i = 0; i < optimizer->count; i++) {
-        const wn_tensor *parameter = optimizer->tracked[i].parameter;
-        if (!parameter->node->frozen && wni_place_in_model(model, parameter) >= 0)
+    for (int i = 0; run->places && i < run->optimizer->count; i++)
+        if (run->places[i] >= 0 && !run->optimizer->tracked[i].parameter->node->frozen)
             return true;
-    }
     return false;
 }
 
@@ -77,7 +83,8 @@ bool wni_settle_run(wni_run *run)
         wni_fail(ctx, WN_ERROR_ARGUMENT, "%d is no wn_engine", (int)o->engine);
     if (wni_distorts(&o->augment))
         wni_can_augment(run->data->inputs, &o->augment);
-    if (!trains_the_model(run->optimizer, run->model))
+    run->places = wni_places_in_model(ctx, run->optimizer, run->model);
+    if (!trains_the_model(run))
         wni_fail(
             ctx, WN_ERROR_ARGUMENT,
             "the optimizer holds none of this model's parameters, or all are frozen; make it from "

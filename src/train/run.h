@@ -29,6 +29,7 @@ typedef struct {
     const wn_dataset *data;
     const wn_tensor *originals; /* if `data` is a distorted copy, the inputs that it comes from */
     wn_fit_options options;     /* with the defaults filled in */
+    int *places;                /* see wni_places_in_model */
 
     /* With the optimizer and the context's random counter, these four are the run's position. */
     wni_order order;
@@ -60,11 +61,12 @@ static inline uint64_t wni_key_of_seed(uint64_t seed)
 
 /* ---- options.c ---- */
 
-/* Checks the model, the optimizer, the data and the options, and fills in the defaults. */
+/* Checks the model, the optimizer, the data and the options, and fills in the defaults. The caller
+ * frees `places`, even if this fails. */
 bool wni_settle_run(wni_run *run);
 wni_schedule wni_schedule_of(const wn_fit_options *settled, const wni_order *order);
-/* Its number among the model's parameters, or -1 if it is not one of them. */
-int wni_place_in_model(const wn_model *model, const wn_tensor *trainable);
+/* For free(): the number among the model's parameters of each of the optimizer's, or -1. */
+int *wni_places_in_model(wn_context *ctx, const wn_optimizer *optimizer, const wn_model *model);
 
 /* ---- best.c. These do nothing for a run with neither patience nor keep_best. ---- */
 

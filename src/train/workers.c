@@ -30,7 +30,7 @@ typedef struct {
     _Atomic int64_t *taken; /* how many of the runs */
     worker *workers;
     int worker_count;
-} crew;
+} work_queue;
 
 /* ---- Mirrors. Several threads make them at once, so they only read the originals. ---- */
 
@@ -62,14 +62,15 @@ static wn_optimizer *mirror_optimizer(wn_context *ctx, const wn_run *run, const 
     mirror->clip_norm = original->clip_norm;
     mirror->clock = wni_buffer_borrow(ctx, original->clock->data, sizeof(wni_clock));
     mirror->tracked = wni_calloc(ctx, (size_t)original->count, sizeof *mirror->tracked);
-    while (mirror->tracked && mirror->count < original->count) {
+    int *places = wni_places_in_model(ctx, original, run->model);
+    while (places && mirror->tracked && mirror->count < original->count) {
         const wni_tracked *from = &original->tracked[mirror->count];
         wni_tracked *to = &mirror->tracked[mirror->count++];
-        to->parameter =
-            wni_hold(model->parameters[wni_place_in_model(run->model, from->parameter)]);
+        to->parameter = wni_hold(model->parameters[places[to - mirror->tracked]]);
         for (int m = 0; m < 2; m++)
             to->moments[m] = wni_adopt(mirror_tensor(ctx, from->moments[m]));
     }
+    free(places);
     return mirror;
 }
 
@@ -148,18 +149,19 @@ static void train(wn_context *ctx, const wni_many *many, int64_t number)
 static void work(const void *arguments, const wni_machine *machine, int64_t first, int64_t end)
 {
     (void)machine;
-    const crew *c = arguments;
-    for (worker *w = c->workers + first; w < c->workers + end; w++) {
-        for (int64_t i; !(w->ctx && w->ctx->status) && (i = (*c->taken)++) < c->run_count;) {
-            if (!wni_many_goes_on(c->many))
+    const work_queue *queue = arguments;
+    for (worker *w = queue->workers + first; w < queue->workers + end; w++) {
+        for (int64_t i;
+             !(w->ctx && w->ctx->status) && (i = (*queue->taken)++) < queue->run_count;) {
+            if (!wni_many_goes_on(queue->many))
                 break;
-            w->run = c->runs[i];
+            w->run = queue->runs[i];
             if (!w->ctx)
-                open_worker(w, c->many->ctx, c->worker_count);
-            train(w->ctx, c->many, w->run);
+                open_worker(w, queue->many->ctx, queue->worker_count);
+            train(w->ctx, queue->many, w->run);
         }
         if (w->ctx && wn_wait(w->ctx))
-            *c->taken = c->run_count;
+            *queue->taken = queue->run_count;
     }
 }
 
@@ -193,14 +195,15 @@ static void train_with(const wni_many *many, const int64_t *runs, int64_t count,
     wn_context *ctx = many->ctx;
     _Atomic int64_t taken = 0;
     workers = (int)wni_min(workers, count);
-    crew c = {many, runs, count, &taken, wni_calloc(ctx, (size_t)workers, sizeof(worker)), workers};
-    if (c.workers && !wni_wait(ctx)) {
-        wni_parallel_for_once(workers, workers, work, &c);
+    work_queue queue = {
+        many, runs, count, &taken, wni_calloc(ctx, (size_t)workers, sizeof(worker)), workers};
+    if (queue.workers && !wni_wait(ctx)) {
+        wni_parallel_for_once(workers, workers, work, &queue);
         int64_t bytes = ctx->stats.bytes;
         for (int i = 0; i < workers; i++)
-            close_worker(ctx, &c.workers[i], &bytes);
+            close_worker(ctx, &queue.workers[i], &bytes);
     }
-    free(c.workers);
+    free(queue.workers);
 }
 
 static bool stays_fused(const wni_training *t, int workers)
