@@ -36,7 +36,7 @@ def chart(heading: str, groups: dict[str, list[Bar]]) -> str:
             colour = WON if bar.ratio >= 1 else LOST
             parts += [
                 text(NAMES - 8, y, bar.name, 'text-anchor="end"'),
-                f'<rect x="{left:.1f}" y="{y - 11}" width="{right - left:.1f}" height="13" fill="{colour}"/>',
+                f'<path d="M{left:.1f} {y - 11}H{right:.1f}v13H{left:.1f}z" fill="{colour}"/>',
                 text(right + 6, y, bar.text),
             ]
     grid = []

@@ -10,7 +10,7 @@ import json
 import os
 import statistics
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -45,16 +45,34 @@ def first_weights(work: Workload, lead: tuple[int, ...]) -> list[tuple[np.ndarra
     def uniform(fan_in: int, *shape: int) -> np.ndarray:
         return (rng.random((*lead, *shape), np.float32) * 2 - 1) / np.float32(fan_in**0.5)
 
+    widths = (512, *work.widths[1:]) if work.kind == "lenet" else work.widths
     layers: list[tuple[np.ndarray, ...]] = [
-        (uniform(i, i, o), uniform(i, o)) for i, o in pairwise(work.widths)
+        (uniform(i, i, o), uniform(i, o)) for i, o in pairwise(widths)
     ]
     for depth, width in enumerate(work.widths[1:-1] if work.kind == "norm" else []):
         layers[depth] += (np.ones((*lead, width), np.float32), np.zeros((*lead, width), np.float32))
-    return layers
+    channels = pairwise([1, 16, 32] if work.kind == "lenet" else [])
+    return [*((uniform(25 * i, 5, 5, i, o), uniform(25 * i, o)) for i, o in channels), *layers]
+
+
+def convolve(job: Job, filters: Any, rows: jax.Array) -> jax.Array:
+    h, axes, window = rows.reshape(-1, 28, 28, 1), ("NHWC", "HWIO", "NHWC"), (1, 2, 2, 1)
+    precision = "default" if job.mode == "bf16" else "highest"
+    for weight, bias in filters:
+        h = jax.lax.conv_general_dilated(
+            h, weight, (1, 1), "VALID", dimension_numbers=axes, precision=precision
+        )
+        h = jax.lax.reduce_window(
+            jax.nn.relu(h + bias), -jnp.inf, jax.lax.max, window, window, "VALID"
+        )
+    return h.reshape(len(h), -1)
 
 
 def network(job: Job, layers: Any, h: jax.Array) -> jax.Array:
     operand = jnp.bfloat16 if job.mode == "bf16" else jnp.float32
+    activate = jnp.tanh if job.work.kind == "pinn" else jax.nn.relu
+    if job.work.kind == "lenet":
+        h, layers = convolve(job, layers[:2], h), layers[2:]
     for depth, (weight, bias, *norm) in enumerate(layers):
         y = jnp.dot(h.astype(operand), weight.astype(operand), precision=MODES[job.mode])
         y += bias.astype(operand)
@@ -62,11 +80,25 @@ def network(job: Job, layers: Any, h: jax.Array) -> jax.Array:
             y = (y - y.mean(-1, keepdims=True)) * jax.lax.rsqrt(y.var(-1, keepdims=True) + 1e-5)
             y = y * norm[0] + norm[1]
         if depth + 1 < len(layers):
-            h = h + jax.nn.relu(y) if job.work.kind == "residual" and depth else jax.nn.relu(y)
+            h = h + activate(y) if job.work.kind == "residual" and depth else activate(y)
     return y.astype(jnp.float32)
 
 
+def burgers_residual(job: Job, layers: Any, points: jax.Array) -> jax.Array:
+    """For u(x, t) = t (1 - x^2) net(x, t) - sin(pi x), by nested reverse mode."""
+
+    def u(p: jax.Array) -> jax.Array:
+        x, t = p[:, 0], p[:, 1]
+        return t * (1 - x * x) * network(job, layers, p)[:, 0] - jnp.sin(jnp.pi * x)
+
+    du = jax.grad(lambda p: u(p).sum())
+    first, u_xx = du(points), jax.grad(lambda p: du(p)[:, 0].sum())(points)[:, 0]
+    return first[:, 1] + u(points) * first[:, 0] - 0.01 / jnp.pi * u_xx
+
+
 def loss_of(layers: Any, job: Job, x: jax.Array, y: jax.Array) -> jax.Array:
+    if job.work.kind == "pinn":
+        return (burgers_residual(job, layers, x) ** 2).mean()
     outputs = network(job, layers, x)
     if job.work.data == "mnist":
         return -jnp.take_along_axis(jax.nn.log_softmax(outputs), y[:, None], 1).mean()
@@ -92,8 +124,8 @@ def update(work: Workload, carry: Any, gradient: Any) -> Any:
     return layers, first, second, steps + 1
 
 
-def compile_epoch(job: Job) -> tuple[Any, Any] | Exception:
-    """The program and its first state, or why this JAX has none for the mode."""
+def compile_epoch(job: Job) -> tuple[Any, Any]:
+    """The program, and its first state."""
     work = job.work
 
     def epoch(state: Any, x: jax.Array, y: jax.Array) -> Any:
@@ -112,20 +144,21 @@ def compile_epoch(job: Job) -> tuple[Any, Any] | Exception:
     zeros = jax.tree.map(np.zeros_like, layers)
     carry = (layers, zeros, None if work.data == "mnist" else zeros, np.zeros(lead, np.float32))
     keys = np.random.default_rng(0).integers(0, 2**32, (*lead, 2), np.uint32)
-    try:
-        state = jax.device_put((carry, keys))
-        program = jax.jit(jax.vmap(epoch, (0, None, None)) if lead else epoch)
-        return program.lower(state, *job.data).compile(), state
-    except Exception as error:
-        return error
+    state = jax.device_put((carry, keys))
+    program = jax.jit(jax.vmap(epoch, (0, None, None)) if lead else epoch)
+    return program.lower(state, *job.data).compile(), state
 
 
-def measure(job: Job, epoch: Any, state: Any) -> dict[str, Any]:
+def measure(job: Job, compiled: Future[tuple[Any, Any]]) -> dict[str, Any]:
     seconds = []
-    for _ in range(EPOCHS):
-        start = time.perf_counter()
-        state, losses = jax.block_until_ready(epoch(state, *job.data))
-        seconds.append(time.perf_counter() - start)
+    try:
+        epoch, state = compiled.result()
+        for _ in range(EPOCHS):
+            start = time.perf_counter()
+            state, losses = jax.block_until_ready(epoch(state, *job.data))
+            seconds.append(time.perf_counter() - start)
+    except Exception as error:  # such as a mode that this JAX lacks for this shape
+        return {"error": str(error)[:200]}
     loss = float(np.asarray(losses).mean())
     us = 1e6 * statistics.median(seconds[1:]) / job.work.steps
     return {"us": us, "loss": loss if np.isfinite(loss) else None}
@@ -138,12 +171,12 @@ def main() -> None:
     args = parser.parse_args()
     cores = len(os.sched_getaffinity(0))
     who = {"by": "jax", "version": jax.__version__, "card": jax.devices()[0].device_kind}
-    on_device: dict[tuple[str, int, int, int], Any] = {}
+    on_device: dict[tuple[object, ...], Any] = {}
 
     def job_of(text: str) -> Job:
         label, mode = text.split("@")
         work = named(label)
-        key = work.data, work.rows, work.widths[0], work.widths[-1]
+        key = work.data, work.rows, work.widths[0], work.widths[-1], work.kind == "pinn"
         if key not in on_device:
             on_device[key] = jax.device_put(rows_of(work, args.mnist))
         return Job(label, mode, work, on_device[key])
@@ -151,15 +184,11 @@ def main() -> None:
     with ThreadPoolExecutor(cores) as pool:
         for first in range(0, len(args.jobs), cores):
             wave = list(map(job_of, args.jobs[first : first + cores]))
-            for job, made in zip(wave, list(pool.map(compile_epoch, wave)), strict=True):
-                line = (
-                    {"error": str(made)[:200]}
-                    if isinstance(made, Exception)
-                    else measure(job, *made)
-                )
-                print(
-                    json.dumps({"workload": job.label, "mode": job.mode} | who | line), flush=True
-                )
+            programs = [pool.submit(compile_epoch, job) for job in wave]
+            wait(programs)
+            for job, program in zip(wave, programs, strict=True):
+                line = {"workload": job.label, "mode": job.mode} | who | measure(job, program)
+                print(json.dumps(line), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
-"""Prints run.py's results as tables, and writes those and the chart into the docs. A table for which
-there are no results stays as it is."""
+"""Prints run.py's results as tables, and writes those and the chart into the docs. A table for
+which there are no results stays as it is."""
 
 import argparse
 import re
@@ -16,6 +16,7 @@ REGIMES = {
     "many": "Many models at once",
     "large": "A narrow model on large batches",
     "mnist": "Wider models, on MNIST",
+    "derivatives": "A loss with derivatives",
 }
 
 
@@ -44,7 +45,8 @@ def times(ratio: float) -> str:
 def network(label: str) -> str:
     work = named(label)
     count = f"{work.models:,} of " * (work.models > 1)
-    return f"{count}{'-'.join(map(str, work.widths))}, batch {work.batch:,}"
+    front = "two convolutions, 512" if work.kind == "lenet" else work.widths[0]
+    return f"{count}{'-'.join(map(str, [front, *work.widths[1:]]))}, batch {work.batch:,}"
 
 
 def title(label: str) -> str:
@@ -147,8 +149,9 @@ def bars(results: Results, labels: list[str], by: str = "warpnet") -> list[Bar]:
             name = re.sub(
                 r"-(\d+)((?:-\1(?=-)){3,})", lambda m: f"-{m[1]}×{m[2].count('-') + 1}", name
             )
-            text = f"{times(rival['us'] / ours['us'])}: {figure(ours['us'])} against {figure(rival['us'])} µs"
-            found.append(Bar(name, rival["us"] / ours["us"], text))
+            ratio = rival["us"] / ours["us"]
+            text = f"{times(ratio)}: {figure(ours['us'])} against {figure(rival['us'])} µs"
+            found.append(Bar(name, ratio, text))
     return found
 
 

@@ -17,6 +17,8 @@ def modes_of(label: str) -> list[str]:
     """JAX's ways to a workload's precision. Six bf16 matmuls pay only on large batches."""
     if label.endswith(":bf16"):
         return ["bf16"]
+    if named(label).kind == "lenet":  # convolutions have no others
+        return ["fp32"]
     return ["fp32", "tf32x3"] + ["bf16x6"] * (named(label).batch >= 4000)
 
 

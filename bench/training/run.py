@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Times warpnet and its rivals, and appends a line of JSON to the results for each measurement as it
-is made. report.py turns those into tables. A rival's figure that is there already is not measured
-again, so a run that was cut short can go on. It needs a build with -DWARPNET_BENCH=ON."""
+"""Times warpnet and its rivals, and appends a line of JSON to the results for each measurement as
+it is made. report.py turns those into tables. A rival's figure that is there already is not
+measured again, so a run that was cut short can go on. It needs a build with -DWARPNET_BENCH=ON."""
 
 import argparse
 import json

@@ -2,7 +2,6 @@
  * JSON for each. It uses the public API only. */
 #include <jansson.h>
 #include <math.h>
-#include <string.h>
 
 #include "support/cli.h"
 #include "timing.h"
@@ -100,9 +99,25 @@ static wn_tensor *residual(const wn_model *model, const wn_tensor *x)
     return h;
 }
 
+/* For u(x, t) = t (1 - x^2) model(x, t) - sin(pi x). */
+static wn_tensor *burgers_loss(const wn_model *model, const wn_tensor *rows)
+{
+    const float pi = 3.14159265f;
+    wn_tensor *x = wn_slice(rows, 1, 0, 1), *t = wn_slice(rows, 1, 1, 2);
+    wn_tensor *points = wn_concat(WN_TENSORS(wn_trainable(x), wn_trainable(t)), 1);
+    wn_tensor *envelope = wn_sub(t, wn_mul(t, wn_mul(x, x))), *first[2];
+    wn_tensor *u =
+        wn_sub(wn_mul(envelope, wn_forward(model, points)), wn_sin(wn_mul_scalar(x, pi)));
+    wn_derivatives(u, WN_TENSORS(x, t), first);
+    return wn_mse(wn_add(first[1], wn_mul(u, first[0])),
+                  wn_mul_scalar(wn_derivative(first[0], x), 0.01f / pi));
+}
+
 static wn_tensor *own_loss(const workload *w, const wn_model *model, const wn_tensor *x,
                            const wn_tensor *y)
 {
+    if (is_kind(w, "pinn"))
+        return burgers_loss(model, x);
     return wn_loss(is_kind(w, "residual") ? residual(model, x) : wn_forward(model, x), y, NULL);
 }
 
@@ -193,7 +208,7 @@ static void measure(json_t *line, wn_context *ctx, const workload *w, const wn_d
         time_predict(line, ctx, w, run_of(ctx, w, data, 0));
     else if (has_option(w, "row"))
         time_row(line, ctx, w, run_of(ctx, w, data, 0).model);
-    else if (has_option(w, "own-step") || is_kind(w, "residual"))
+    else if (has_option(w, "own-step") || is_kind(w, "residual") || is_kind(w, "pinn"))
         time_own_step(line, ctx, w, run_of(ctx, w, data, 0));
     else
         time_fit(line, run_of(ctx, w, data, EPOCHS));

@@ -1,6 +1,5 @@
 #include "workload.h"
 
-#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -61,7 +60,7 @@ static bool parse_fields(workload *w, char *line)
     return w->widths.rank > 1 && w->batch && w->rows >= w->batch && w->models &&
            (w->mnist || strcmp(fields[2], "generated") == 0) &&
            (is_kind(w, "plain") || is_kind(w, "norm") || is_kind(w, "clip") ||
-            is_kind(w, "residual"));
+            is_kind(w, "residual") || is_kind(w, "lenet") || is_kind(w, "pinn"));
 }
 
 const char *parse_workload(workload *w, const char *label, const char *table)
@@ -95,6 +94,8 @@ wn_dataset *data_of(wn_context *ctx, const workload *w, const wn_dataset *mnist,
     } else {
         int64_t outputs = w->widths.dims[w->widths.rank - 1];
         x = wn_uniform(ctx, WN_SHAPE(rows, w->widths.dims[0]), -1, 1);
+        if (is_kind(w, "pinn")) /* the second column is a time, from 0 to 1 */
+            x = wn_concat(WN_TENSORS(wn_slice(x, 1, 0, 1), wn_abs(wn_slice(x, 1, 1, 2))), 1);
         y = wn_mul(wn_sin(wn_mul_scalar(wn_slice(x, 1, 0, outputs), 2)),
                    wn_slice(x, 1, 1, outputs + 1));
     }
@@ -103,14 +104,27 @@ wn_dataset *data_of(wn_context *ctx, const workload *w, const wn_dataset *mnist,
     return data;
 }
 
+static wn_model *convolutions(wn_context *ctx)
+{
+    wn_model *model = wn_sequential_shaped(ctx, WN_SHAPE(28, 28, 1));
+    for (int filters = 16; filters <= 32; filters *= 2) {
+        wn_append_conv2d(model, filters, 5, NULL);
+        wn_append_activation(model, WN_RELU);
+        wn_append_max_pool(model, 2, NULL);
+    }
+    wn_append_flatten(model);
+    return model;
+}
+
 static wn_model *model_of(wn_context *ctx, const workload *w)
 {
-    wn_model *model = wn_sequential(ctx, w->widths.dims[0]);
+    wn_model *model =
+        is_kind(w, "lenet") ? convolutions(ctx) : wn_sequential(ctx, w->widths.dims[0]);
     for (int i = 1; i < w->widths.rank; i++) {
         if (i > 1 && is_kind(w, "norm"))
             wn_append_layer_norm(model);
         if (i > 1)
-            wn_append_activation(model, WN_RELU);
+            wn_append_activation(model, is_kind(w, "pinn") ? WN_TANH : WN_RELU);
         wn_append_dense(model, w->widths.dims[i]);
     }
     return model;

@@ -62,6 +62,8 @@ def rows_of(work: Workload, mnist: Path) -> tuple[Any, Any]:
     import numpy as np
 
     x = np.random.default_rng(0).random((work.rows, work.widths[0]), np.float32) * 2 - 1
+    if work.kind == "pinn":  # the second column is a time, from 0 to 1
+        x[:, 1] = abs(x[:, 1])
     outputs = work.widths[-1]
     return x, np.sin(2 * x[:, :outputs]) * x[:, 1 : outputs + 1]
 
@@ -100,7 +102,7 @@ def draw_on_mnist(count: int, seed: int) -> list[str]:
 
 def draw_narrow(regime: str, count: int, seed: int) -> list[str]:
     """2 to 48 inputs, 1 to 4 hidden layers of 4 to 64, and 1 to 8 outputs. Batches are 8 to 128, or
-    4,096 to 262,144 if "large"; "many" has 10 to 1,000 models. Both are uniform in the logarithm."""
+    4,096 to 262,144 if "large"; "many" has 10 to 1,000 models. Both on a logarithmic scale."""
     draw = random.Random(f"{regime} {seed}")
 
     def between(least: int, most: int) -> int:
@@ -135,10 +137,11 @@ CORNERS = [
 HEADLINE = ["tiny", "default", "deep"]
 FIELDS = ["field4k", "field16k", "field", "field256k"]
 NAMED = {
-    "mnist": [*HEADLINE, "wide", "wide:bf16", "norm", "clip", "residual"],
+    "mnist": [*HEADLINE, "wide", "wide:bf16", "norm", "clip", "residual", "lenet"],
     "small": ["linear", "micro", "table", "table128"],
     "many": ["few", "ensemble", "sweep", "sweep1k", "table128s", "tinys"],
     "large": FIELDS,
+    "derivatives": ["pinn"],
 }
 BYTES = [f"{name}:bytes" for name in HEADLINE]
 STAND_IN = [*HEADLINE, "wide", "micro", "sweep", "field"]

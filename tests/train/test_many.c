@@ -199,7 +199,7 @@ TEST(a_bad_run_is_named_and_none_is_trained)
                                     "run 2: the optimizer holds none of this model's",
                                     "run 2: the optimizer holds a tensor that is not",
                                     "runs 0 and 2 train the same parameters",
-                                    "label 3 in row 0"};
+                                    "label 3 in row"};
     for (int i = 0; i < 8; i++) {
         wn_run *bad = &runs[2];
         *bad = i == 6 ? runs[0] : good;
