@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "engines/trainee.h"
+#include "runtime/runtime.h"
 
 /* These have macrotiles of every shape, several for a warp group, and parameters too many for
  * shared memory. */
@@ -25,8 +26,33 @@ static const task large_tasks[] = {
 static void skip_unless_fused(void)
 {
     trainee it = set_up(ctx, small_tasks, WN_FASTEST);
-    if (!on_gpu() || strstr(train(&it).why_not_fused, "Hopper"))
-        skip();
+    skip_without_engine(train(&it).why_not_fused);
+}
+
+static void assert_recorded_because(trainee it, const char *reason)
+{
+    wn_fit_result result = train(&it);
+    assert_int_equal(result.engine, WN_RECORDED);
+    assert_non_null(strstr(result.why_not_fused, reason));
+    it.options.engine = WN_FUSED;
+    train(&it);
+    assert_error(WN_ERROR_ARGUMENT, reason);
+}
+
+/* Whether a large task has a plan. It must on a GPU of an H100's size; a smaller one may fall back
+ * to a recording, and must then say why. */
+static bool fits_this_gpu(const task *t)
+{
+    const wni_machine *gpu = &ctx->device->machine;
+    if (gpu->shared_bytes >= 227 * 1024 && gpu->multiprocessors >= 132)
+        return true;
+    trainee it = set_up(ctx, t, WN_FASTEST);
+    it.options.max_steps = 1;
+    if (!strstr(train(&it).why_not_fused, "shared memory"))
+        return true;
+    assert_recorded_because(it, "too many tiles for this GPU's shared memory");
+    print_message("a task of %d layers falls back on this GPU\n", t->widths.rank - 1);
+    return false;
 }
 
 TEST(fit_is_the_loop_that_a_user_would_write)
@@ -95,7 +121,26 @@ TEST(large_fused_networks_match_the_tape)
     skip_if_quick();
     skip_unless_fused();
     for (const task *t = large_tasks; t < END(large_tasks); t++)
-        assert_matches(t, WN_FUSED, WN_EAGER, 1, 0, 5e-5);
+        if (fits_this_gpu(t))
+            assert_matches(t, WN_FUSED, WN_EAGER, 1, 0, 5e-5);
+}
+
+/* With 48 KB and 24 multiprocessors, B and the partial sums overlap in most ops. These also have K
+ * cut into chunks: going forward and back, in updates, and with pixels. test_plan.c checks that. */
+TEST(with_little_shared_memory_steps_match_the_tape)
+{
+    skip_unless_fused();
+    skip_without(ctx->device->machine.multiprocessors >= 24, "24 multiprocessors");
+    const task tasks[] = {
+        {WIDTHS(600, 20, 600), 50, 20, WN_TANH, .dropout = 0.1f, .adamw = true},
+        {WIDTHS(30, 20, 3), 1300, 600, WN_TANH},
+        {WIDTHS(3000, 40, 3), 50, 20, WN_TANH, .pixels = true, .sgd = {.lr = 0.01f}},
+        {WIDTHS(150, 250, 150, 10), 250, 100, WN_TANH}};
+    for (const task *t = tasks; t < END(tasks); t++) {
+        task held = *t;
+        held.small_gpu = true;
+        assert_matches(&held, WN_FUSED, WN_EAGER, 2, 0, 5e-5);
+    }
 }
 
 TEST(two_hundred_fused_steps_match_the_tape_with_tanh)
@@ -118,7 +163,8 @@ TEST(two_fused_runs_give_the_same_bits)
         task longer = *t;
         longer.rows *= 10;
         longer.sgd = (wn_sgd_options){.lr = 0.01f, .momentum = 0.5f};
-        assert_matches(&longer, WN_FUSED, WN_FUSED, 3, 0, 0);
+        if (fits_this_gpu(&longer))
+            assert_matches(&longer, WN_FUSED, WN_FUSED, 3, 0, 0);
     }
 }
 
@@ -265,20 +311,16 @@ TEST(among_equal_outputs_the_first_is_the_answer)
     }
 }
 
-static void assert_recorded_because(trainee it, const char *reason)
+TEST(without_tensor_cores_fit_is_recorded_and_says_why)
 {
-    wn_fit_result result = train(&it);
-    assert_int_equal(result.engine, WN_RECORDED);
-    assert_non_null(strstr(result.why_not_fused, reason));
-    it.options.engine = WN_FUSED;
-    train(&it);
-    assert_error(WN_ERROR_ARGUMENT, reason);
-}
-
-TEST(without_hopper_fit_is_recorded_and_says_why)
-{
+    const char *reason = on_gpu() ? "TF32 tensor cores" : "a GPU";
+    trainee it = set_up(ctx, small_tasks, WN_FASTEST);
+    if (ctx->device->machine.has.tf32_mma)
+        assert_int_equal(train(&it).engine, WN_FUSED);
+    else
+        assert_recorded_because(it, reason);
     reopen_with((wn_open_options){.portable = true});
-    assert_recorded_because(set_up(ctx, small_tasks, WN_FASTEST), on_gpu() ? "Hopper" : "a GPU");
+    assert_recorded_because(set_up(ctx, small_tasks, WN_FASTEST), reason);
 }
 
 TEST(what_the_engine_does_not_cover_is_recorded_and_says_why)
@@ -302,7 +344,8 @@ TEST(a_large_step_is_recorded_sooner_at_bf16)
 {
     skip_if_quick();
     skip_unless_fused();
-    task t = {WIDTHS(784, 1024, 10), 1200, 1200, WN_RELU, .pixels = true};
+    int64_t batch = wni_min((int64_t)7 * ctx->device->machine.multiprocessors, 1280);
+    task t = {WIDTHS(784, 1280, 10), batch, batch, WN_RELU, .pixels = true};
     trainee it = set_up(ctx, &t, WN_FASTEST);
     assert_int_equal(train(&it).engine, WN_FUSED);
     reopen_with((wn_open_options){.precision = WN_BF16});

@@ -6,12 +6,14 @@
 
 typedef struct {
     wni_persistent_plan plan;
-    wni_buffer *scratch;
+    wni_persistent_tables tables;
+    wni_buffer *scratch;      /* the plan's scratch memory, then the device's copy of the tables */
     wn_tensor *class_weights; /* or NULL */
 } engine;
 
-/* Past this many multiply-adds in the mean layer, the large matmuls are mostly faster. */
-static const double most_that_pays[] = {[WN_FP32] = 1e9, [WN_BF16] = 4e8};
+/* Past this many multiply-adds in the mean layer, for each multiprocessor, the large matmuls are
+ * mostly faster. Measured on an H100. */
+static const double most_that_pays[] = {[WN_FP32] = 7.6e6, [WN_BF16] = 3e6};
 
 static const char *make_plan(const wni_training *t, engine *e)
 {
@@ -19,8 +21,10 @@ static const char *make_plan(const wni_training *t, engine *e)
     const char *why_not = wni_describe_task(t, &e->plan.task);
     if (why_not)
         return why_not;
-    if (!machine->has.wgmma)
-        return "it needs a Hopper GPU, and the portable option off";
+    if (!machine->has.tf32_mma || !machine->has.async_copy)
+        return "it needs TF32 tensor cores: a GPU and a build for sm_80 or later, and the portable "
+               "option off";
+    e->plan.tables = &e->tables;
     return wni_persistent_lay_out(&e->plan, machine);
 }
 
@@ -34,7 +38,7 @@ static const char *why_not(const wni_training *t)
         weights += (double)task->layers[l].inputs * task->layers[l].outputs;
     if (!cause && t->options->engine != WN_FUSED &&
         weights * (double)t->order.batch >
-            most_that_pays[t->ctx->options.precision] * task->layer_count)
+            most_that_pays[t->ctx->options.precision] * task->layer_count * e.plan.blocks)
         return "a step this large is usually faster as a recording";
     return cause;
 }
@@ -54,11 +58,15 @@ static void *start(const wni_training *t)
         return NULL;
     make_plan(t, e);
     e->class_weights = wni_hold(t->options->loss.class_weights);
-    e->scratch = wni_buffer_try(t->ctx, (size_t)e->plan.scratch_size * WNI_FLOAT4_BYTES);
-    if (e->scratch)
-        return e;
-    end(e);
-    return NULL;
+    size_t bytes = (size_t)e->plan.scratch_size * WNI_FLOAT4_BYTES;
+    e->scratch = wni_buffer_try(t->ctx, bytes + sizeof e->tables);
+    if (!e->scratch) {
+        end(e);
+        return NULL;
+    }
+    e->plan.tables = (void *)((char *)wni_buffer_write(e->scratch) + bytes);
+    wni_upload(t->ctx, e->plan.tables, &e->tables, sizeof e->tables);
+    return e;
 }
 
 static const wni_kernel stage_kernel = {"fused_stage", sizeof(wni_persistent_plan), NULL,

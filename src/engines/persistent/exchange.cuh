@@ -1,10 +1,12 @@
 /* How warp groups pass matrices to each other through the L2 cache, with no fence, flag or grid
  * barrier. The data is its own flag.
  *
- * Every matrix is double buffered: even steps use one buffer, and odd steps the other. The lowest
- * bit of a fragment's w is replaced by a phase bit, which flips each time that a buffer is used
- * again. A producer "publishes" a fragment by one atomic store. A consumer "receives" it by loading
- * it until it has this step's phase bit; until then it is "stale", left from two steps ago.
+ * Every matrix is double buffered: even steps use one buffer, and odd steps the other. A phase bit,
+ * which flips each time that a buffer is used again, replaces the lowest bit of a fragment's w, and
+ * also of its y where only each half is atomic (see ptx.cuh). A producer "publishes" a fragment by
+ * a relaxed store. A consumer "receives" it by loading it until it has this step's phase; until
+ * then it is "stale", left from two steps ago. It cannot be older, since this thread has received
+ * that step's, and a thread never sees one address go back in time.
  *
  * No producer overwrites what a consumer still needs. Whatever is published for step t + 2 depends
  * on a loss of step t + 1, and so on every weight of step t + 1. Those weights in turn depend on
@@ -53,7 +55,7 @@ __device__ inline float with_phase(float x, unsigned phase)
 
 __device__ inline float4 with_phase(float4 f, unsigned phase)
 {
-    return {f.x, f.y, f.z, with_phase(f.w, phase)};
+    return {f.x, WHOLE_FLOAT4S ? f.y : with_phase(f.y, phase), f.z, with_phase(f.w, phase)};
 }
 
 template <class T>
@@ -67,7 +69,7 @@ __device__ inline T without_phase(T x)
 struct WarpContext {
     uint16_t group, warp; /* the latter counts within the warp group */
     uint16_t partials;    /* the group's partial sums in shared memory: [split][slot] */
-    uint16_t b;           /* its operand B there: [k][tile across][fragment] */
+    uint16_t b;           /* this job's operand B there: [k][tile across][fragment] */
 };
 
 /* What a thread carries from step to step. All lanes of a warp make each call that waits. */
@@ -97,6 +99,12 @@ struct ThreadContext {
         named_barrier(context->group + 1);
     }
 
+    /* The whole warp group must agree on `wanted`. */
+    __device__ void sync_group_if(bool wanted) const
+    {
+        named_barrier_if(wanted, context->group + 1);
+    }
+
     __device__ bool sync_group_or(bool flag) const
     {
         return named_barrier_or(context->group + 1, flag);
@@ -116,7 +124,7 @@ struct ThreadContext {
      * for many fragments can be or-ed together and masked once. */
     __device__ unsigned staleness(float4 f) const
     {
-        return __float_as_uint(f.w) ^ phase;
+        return (WHOLE_FLOAT4S ? 0 : __float_as_uint(f.y) ^ phase) | (__float_as_uint(f.w) ^ phase);
     }
 
     __device__ bool any_lane_stale(unsigned staleness) const
@@ -176,11 +184,13 @@ struct ThreadContext {
     __device__ void report_fault() const
     {
         if (fault == WNI_FAULT_LOSS)
-            in_scratch<Progress>(plan, plan.progress)->done = t;
+            in_scratch<volatile Progress>(plan, plan.progress)->done = t;
         if (fault)
             wni_raise(state, static_cast<wni_fault_kind>(fault), 0, 0, 0);
     }
 };
+
+static_assert(sizeof(wni_persistent_plan) + sizeof(wni_state *) <= 4096, "for CUDA 12.0");
 
 /* Blocks that wait for each other must all run at once. A cooperative launch ensures that, or
  * fails. */
@@ -190,7 +200,7 @@ inline void launch_persistent(void (*kernel)(wni_persistent_plan, wni_state *), 
     void *parameters[] = {const_cast<wni_persistent_plan *>(&plan),
                           const_cast<wni_state **>(&machine->state)};
     cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                         WNI_SHARED_SIZE * sizeof(float4));
+                         machine->shared_bytes);
     cudaLaunchCooperativeKernel(reinterpret_cast<const void *>(kernel), plan.blocks, threads,
                                 parameters, plan.shared_size * sizeof(float4), stream_of(machine));
 }

@@ -1,7 +1,7 @@
-/* A job is one warp's part in one macrotile, with every address worked out. Each warp writes its
- * list of jobs to shared memory when the kernel starts, and each step only follows that list. With
- * so few warps nothing hides the five cycles that a dependent instruction takes, so index
- * arithmetic inside the steps would cost as much as the matmuls.
+/* A job is one warp's part in one macrotile, or in one chunk of its K, with every address worked
+ * out. Each warp writes its list of jobs to shared memory when the kernel starts, and each step
+ * only follows that list. With so few warps nothing hides the five cycles that a dependent
+ * instruction takes, so index arithmetic inside the steps would cost as much as the matmuls.
  *
  * The eight warps divide a macrotile of tall x wide tiles in three ways:
  *
@@ -26,6 +26,7 @@ struct alignas(16) Prefetch {
     unsigned offset, stride;
     uint16_t count, to;
     bool from_inputs, pixels, transposed;
+    bool sync_first; /* B may overwrite partial sums that the job before is still reading */
 };
 
 struct alignas(16) Job {
@@ -41,8 +42,10 @@ struct alignas(16) Job {
     unsigned partial, row_sums;    /* where its partial sums go, and the sums of its rows of A */
     unsigned splits, partial_size; /* of K, and from one split's partial sums to the next's */
     float scale;
-    int layer;
-    bool polls_one; /* it waits for A by polling one fragment, not all that are stale */
+    uint8_t layer;
+    bool overlaps;        /* its partial sums overwrite its B */
+    bool resumes, pauses; /* a chunk comes before it, and one after it */
+    bool polls_one;       /* it waits for A by polling one fragment, not all that are stale */
 
     /* ---- The epilogue ---- */
     bool has_biases, plain_relu, state_in_shared;
@@ -59,7 +62,8 @@ struct alignas(16) Job {
             unsigned biases, deltas; /* of the last layer */
         } head;
         struct {
-            unsigned threads; /* that share a row of fragments */
+            unsigned threads;                  /* that share a row of fragments */
+            unsigned activations, derivatives; /* where that row starts */
         } loss;
         struct {
             unsigned slots, state;
@@ -87,9 +91,10 @@ __device__ constexpr bool is_variant(wni_op_kind kind, int variant)
  * slow down. */
 constexpr int MAX_POLLED_TILES = 2200;
 
-/* A macrotile's number in its op, and the position of its first tile. */
+/* A macrotile's number in its op, the position of its first tile, and a chunk of its K. */
 struct Macrotile {
     unsigned number, row, column;
+    int chunk;
 };
 
 __device__ inline Coord coord_of_slot(const wni_persistent_op &op, Macrotile macrotile,
@@ -107,38 +112,53 @@ __device__ inline int count_below(int end, int first, int stride)
     return max(0, (end - first + stride - 1) / stride);
 }
 
+/* The job's place in its group's work area, and its order among the macrotile's chunks. */
+__device__ inline void describe_area(Job &job, const wni_group_memory &memory,
+                                     const wni_persistent_op &op, int chunk)
+{
+    unsigned b_start = memory.area_size - wni_b_size(&op);
+    job.context.partials = memory.area;
+    job.context.b = memory.area + b_start;
+    job.b.sync_first = chunk == 0 && b_start < memory.max_partials_size;
+    job.overlaps = b_start < wni_partials_size(&op);
+    job.resumes = chunk > 0;
+    job.pauses = chunk < op.chunks - 1;
+}
+
 __device__ inline void describe_matmul(Job &job, const wni_persistent_plan &plan,
                                        const wni_persistent_op &op, Macrotile macrotile)
 {
     WarpContext context = job.context;
     bool head = op.kind == WNI_HEAD_OP; /* its B has one row of tiles, whatever the macrotile */
-    unsigned wide = head ? 1 : 1 << op.log_wide, tall = 1 << op.log_tall;
+    unsigned wide = wni_matmul_width(&op), tall = 1 << op.log_tall;
+    int first_k = macrotile.chunk * op.chunk_k, k = min(op.chunk_k, op.k - first_k);
     unsigned b_row = head ? 0 : min(macrotile.column + context.warp % wide, op.n - 1);
     unsigned b_tile_size = wni_tile_size(op.b.pixels);
-    job.b = {tile_offset(op.b, b_row, context.warp / wide),
-             WNI_GROUP_WARPS / wide * op.b.column_stride,
-             static_cast<uint16_t>(count_below(op.k, context.warp / wide, WNI_GROUP_WARPS / wide)),
-             static_cast<uint16_t>(context.b + context.warp * b_tile_size),
-             op.b.start == plan.inputs.start,
-             op.b.pixels,
-             op.kind == WNI_UPDATE_OP || op.kind == WNI_BACKWARD_OP};
+    job.b.offset = tile_offset(op.b, b_row, first_k + context.warp / wide);
+    job.b.stride = WNI_GROUP_WARPS / wide * op.b.column_stride;
+    job.b.count = count_below(k, context.warp / wide, WNI_GROUP_WARPS / wide);
+    job.b.to = context.b + context.warp * b_tile_size;
+    job.b.from_inputs = op.b.start == plan.inputs.start;
+    job.b.pixels = op.b.pixels;
+    job.b.transposed = op.kind == WNI_UPDATE_OP || op.kind == WNI_BACKWARD_OP;
     job.variant = (head ? 0 : op.log_wide) | (op.b.pixels ? PIXEL_VARIANT : 0);
-    if (op.k * tall <= 2 * WNI_GROUP_WARPS && is_variant(op.kind, job.variant | SHORT_VARIANT))
+    if (k * tall <= 2 * WNI_GROUP_WARPS && is_variant(op.kind, job.variant | SHORT_VARIANT))
         job.variant |= SHORT_VARIANT;
 
     unsigned split = context.warp / tall, row = context.warp % tall;
     job.splits = WNI_GROUP_WARPS / tall;
     job.partial_size = op.partial_size;
-    job.a = {tile_offset(op.a, macrotile.row + row, split), job.splits * op.a.column_stride,
-             macrotile.row + row < op.m ? count_below(op.k, split, job.splits) : 0};
-    job.b_offset = context.b + min(split, op.k - 1) * wide * b_tile_size;
+    job.a = {tile_offset(op.a, macrotile.row + row, first_k + split),
+             job.splits * op.a.column_stride,
+             macrotile.row + row < op.m ? count_below(k, split, job.splits) : 0};
+    job.b_offset = context.b + min(split, k - 1) * wide * b_tile_size;
     job.b_stride = job.splits * wide * b_tile_size;
     job.partial = context.partials + split * op.partial_size + row * wide * TILE_SIZE;
     job.row_sums = context.partials + split * op.partial_size + op.slots + row * TILE_SIDE;
     job.scale = op.scale;
     /* The updates above the first layer are off the critical path, and can afford the delay. */
     job.polls_one = (op.kind == WNI_UPDATE_OP && op.layer > 0) ||
-                    min(op.macrotiles, gridDim.x) * min(tall * op.k, 32) > MAX_POLLED_TILES;
+                    min(op.macrotiles, gridDim.x) * min(tall * k, 32) > MAX_POLLED_TILES;
 }
 
 /* An update's slots are its weights. In a macrotile at the left edge, more slots follow them, for
@@ -147,7 +167,7 @@ __device__ inline void describe_matmul(Job &job, const wni_persistent_plan &plan
 __device__ inline void describe_epilogue(Job &job, const wni_persistent_plan &plan,
                                          const wni_persistent_op &op, Macrotile macrotile)
 {
-    const wni_layer_matrices &layer = plan.layers[op.layer];
+    const wni_layer_matrices &layer = plan.tables->layers[op.layer];
     unsigned first_slot = job.context.warp * WARP;
     Coord first = coord_of_slot(op, macrotile, first_slot);
     unsigned rows_apart =
@@ -159,7 +179,7 @@ __device__ inline void describe_epilogue(Job &job, const wni_persistent_plan &pl
     job.step = transposed_if(transposed, Coord{rows_apart * TILE_SIDE, 0});
     auto slots_in = [&](const wni_scratch_matrix &m) {
         return Strided{fragment_offset(m, job.coord), fragment_offset(m, job.step) - m.start,
-                       count_below(end_row, first.row / TILE_SIDE, rows_apart)};
+                       job.pauses ? 0 : count_below(end_row, first.row / TILE_SIDE, rows_apart)};
     };
     if (op.kind == WNI_FORWARD_OP) {
         const wni_task_layer &settings = plan.task.layers[op.layer];
@@ -186,33 +206,45 @@ __device__ inline void describe_epilogue(Job &job, const wni_persistent_plan &pl
     }
 }
 
-/* Calls visit(op, macrotile) for each macrotile that this warp group has in a step. */
+__device__ inline void describe_loss(Job &job, const wni_persistent_plan &plan,
+                                     const wni_persistent_op &op, Macrotile macrotile)
+{
+    const wni_layer_matrices &layer = plan.tables->layers[op.layer];
+    job.coord = {(macrotile.number * WNI_GROUP_WARPS + job.context.warp) / op.n, 0};
+    job.loss = {static_cast<unsigned>(op.n * WARP), fragment_offset(layer.activations, job.coord),
+                fragment_offset(layer.derivatives, job.coord)};
+    job.out.offset = fragment_offset(layer.deltas, job.coord);
+}
+
+/* Calls visit(op, macrotile) for each chunk of each macrotile that this warp group has in a step.
+ */
 template <class Visit>
 __device__ inline void for_own_macrotiles(const wni_persistent_plan &plan, int group, Visit visit)
 {
     for (int i = 0; i < plan.op_count; i++) {
-        const wni_persistent_op &op = plan.ops[i];
+        const wni_persistent_op op = plan.tables->ops[i];
         unsigned number = wni_first_macrotile(&op, gridDim.x, blockIdx.x, group);
         for (; number < op.macrotiles; number += WNI_GROUPS * gridDim.x)
-            visit(op, Macrotile{number, number / op.macrotiles_across << op.log_tall,
-                                number % op.macrotiles_across << op.log_wide});
+            for (int chunk = 0; chunk < op.chunks; chunk++)
+                visit(op, Macrotile{number, number / op.macrotiles_across << op.log_tall,
+                                    number % op.macrotiles_across << op.log_wide, chunk});
     }
 }
 
-/* Writes the warp's circular list of jobs. Returns false if it has none. */
-__device__ inline bool list_jobs(const wni_persistent_plan &plan, WarpContext context, Job *jobs)
+/* Writes a warp's circular list of jobs. Returns false if it has none. */
+__device__ inline bool list_jobs(const wni_persistent_plan &plan, unsigned warp_in_block, Job *jobs)
 {
-    int count = 0;
-    for_own_macrotiles(plan, context.group, [&](const wni_persistent_op &op, Macrotile macrotile) {
+    int count = 0, group = warp_in_block / WNI_GROUP_WARPS;
+    for_own_macrotiles(plan, group, [&](const wni_persistent_op &op, Macrotile macrotile) {
         Job job = {};
-        job.context = context;
+        job.context.group = group;
+        job.context.warp = warp_in_block % WNI_GROUP_WARPS;
         job.kind = op.kind;
         job.layer = op.layer;
         job.to_next = 1;
+        describe_area(job, plan.groups[group], op, macrotile.chunk);
         if (op.kind == WNI_LOSS_OP) {
-            job.loss.threads = op.macrotiles_across * WARP;
-            job.coord.row =
-                (macrotile.number * WNI_GROUP_WARPS + context.warp) / op.macrotiles_across;
+            describe_loss(job, plan, op, macrotile);
         } else {
             describe_matmul(job, plan, op, macrotile);
             describe_epilogue(job, plan, op, macrotile);

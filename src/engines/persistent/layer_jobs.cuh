@@ -28,8 +28,7 @@ __device__ inline void activate(wn_activation activation, Fragment x, Fragment &
 
 /* Adds the biases, and applies the activation and dropout. It publishes the derivatives too, with
  * dropout's mask in them, so that the backward op only has to multiply. */
-__device__ __forceinline__ bool run_forward(ThreadContext &me, const Job &job,
-                                            const PrefetchedOperand &b)
+__device__ __forceinline__ bool run_forward(ThreadContext &me, const Job &job, const Prefetcher &b)
 {
     bool transposed = warp_uniform(job.b.from_inputs); /* the first layer has weights x inputs' */
     Coord own = transposed_if(transposed, coord_in_tile(me.lane));
@@ -76,8 +75,7 @@ __device__ __forceinline__ bool run_forward(ThreadContext &me, const Job &job,
     return true;
 }
 
-__device__ __forceinline__ bool run_backward(ThreadContext &me, const Job &job,
-                                             const PrefetchedOperand &b)
+__device__ __forceinline__ bool run_backward(ThreadContext &me, const Job &job, const Prefetcher &b)
 {
     int count = warp_uniform(job.out.count);
     Fragment derivatives =

@@ -44,15 +44,16 @@ static bool suits_shards(const wni_task *task, int blocks)
  *     deltas       [row][shard], where a cell has two float4s from each shard of the layer above:
  *                  its partial sums of the gradient by this shard's activations
  *     weights      [the weights, then each moment][shard], for what does not fit shared memory */
-bool wni_lay_out_shards(wni_persistent_plan *plan)
+bool wni_lay_out_shards(wni_persistent_plan *plan, uint32_t shared_limit)
 {
     const wni_task *task = &plan->task;
-    if (!suits_shards(task, plan->blocks))
+    if (!suits_shards(task, plan->blocks) ||
+        shared_limit < WNI_MIN_SHARDED_BYTES / WNI_FLOAT4_BYTES)
         return false;
     plan->sharded_rows = (int32_t)sharded_rows(task);
     int64_t dealt = 0;
     for (int l = 0; l < task->layer_count; l++) {
-        wni_layer_matrices *layer = &plan->layers[l];
+        wni_layer_matrices *layer = &plan->tables->layers[l];
         int64_t shards = shards_for(task->layers[l].outputs);
         layer->first_block = (int32_t)(dealt % plan->blocks);
         dealt += shards;
@@ -63,9 +64,9 @@ bool wni_lay_out_shards(wni_persistent_plan *plan)
     }
     wni_reserve_steps(plan);
     for (int l = 0; l < task->layer_count; l++)
-        plan->layers[l].weights = reserve_cells(
+        plan->tables->layers[l].weights = reserve_cells(
             plan, 1 + wni_moment_count(&task->rule), shards_for(task->layers[l].outputs),
             2 * shards_for(task->layers[l].inputs) * WNI_SHARD_OUTPUTS);
-    plan->shared_size = WNI_SHARED_SIZE;
+    plan->shared_size = shared_limit;
     return true;
 }

@@ -15,23 +15,23 @@ __device__ inline unsigned float_index(unsigned row, unsigned column)
 /* One warp or several take a row of fragments, which is two rows of the batch. */
 __device__ __forceinline__ bool run_loss(ThreadContext &me, const Job &job)
 {
-    const wni_layer_matrices &layer = me.plan.layers[job.layer];
-    const wni_task_layer &settings = me.plan.task.layers[job.layer];
+    const wni_task_layer &layer = me.plan.task.layers[job.layer];
     unsigned threads = warp_uniform(job.loss.threads), stride = threads / TILE_SIDE * TILE_SIZE;
     FusedLoss<2, 2, WNI_LOSS_FRAGMENTS> loss(me, 2 * job.coord.row, threads);
-    Coord first = {job.coord.row, loss.first_column / 2};
-    int count = count_below(wni_tiles_for(loss.width) * TILE_SIDE, first.column, threads);
+    unsigned column = loss.first_column / 2,
+             own = column / TILE_SIDE * TILE_SIZE + index_in_tile({0, column});
+    int count = count_below(wni_tiles_for(loss.width) * TILE_SIDE, column, threads);
     loss.expand_labels(me);
     Fragment fragments[WNI_LOSS_FRAGMENTS]; /* the activations, their derivatives, then deltas */
-    me.receive(fragments, count, fragment_offset(layer.activations, first), stride);
+    me.receive(fragments, count, job.loss.activations + own, stride);
     for (int i = 0; i < WNI_LOSS_FRAGMENTS; i++)
         for (int k = 0; k < 4; k++)
             loss.set_received_output(k / 2, 2 * i + k % 2, (&fragments[i].x)[k]);
-    if (warp_uniform(settings.activation == WN_IDENTITY && settings.dropout == 0))
+    if (warp_uniform(layer.activation == WN_IDENTITY && layer.dropout == 0))
         for (Fragment &f : fragments)
             f = {1, 1, 1, 1};
     else
-        me.receive(fragments, count, fragment_offset(layer.derivatives, first), stride);
+        me.receive(fragments, count, job.loss.derivatives + own, stride);
     auto put = [&](int row, int i, float gradient) {
         (&fragments[i / 2].x)[2 * row + i % 2] *= gradient;
     };
@@ -39,8 +39,7 @@ __device__ __forceinline__ bool run_loss(ThreadContext &me, const Job &job)
         return false;
     for (int i = 0; i < WNI_LOSS_FRAGMENTS; i++)
         if (i < count)
-            me.publish(me.in_buffer(fragment_offset(layer.deltas, first) + i * stride),
-                       fragments[i]);
+            me.publish(me.in_buffer(job.out.offset + own + i * stride), fragments[i]);
     loss.store_metrics(me);
     return true;
 }
@@ -52,8 +51,7 @@ __device__ __forceinline__ bool run_loss(ThreadContext &me, const Job &job)
  *  3. The backward matmul, deltas x weights, for 64 of the layer's inputs: 8 for each warp.
  *
  * A layer with more inputs has several macrotiles for these rows, which all repeat 1 and 2. */
-__device__ __forceinline__ bool run_head(ThreadContext &me, const Job &job,
-                                         const PrefetchedOperand &b)
+__device__ __forceinline__ bool run_head(ThreadContext &me, const Job &job, const Prefetcher &b)
 {
     constexpr unsigned PARTIAL_SIZE = TILE_SIZE + TILE_SIDE;
     unsigned row = me.thread_in_group() / WNI_TILE;

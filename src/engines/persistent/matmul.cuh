@@ -33,8 +33,9 @@ struct BFragments {
     tf32_split across[WIDE];
 };
 
-/* Leaves each warp's partial sums in shared memory. For an update it also leaves the sums of A's
- * rows, which are the bias gradients. Returns the fragment that it has received from `extra`.
+/* Leaves each warp's partial sums in shared memory, added to those of any earlier chunks. For an
+ * update it also leaves the sums of A's rows, which are the bias gradients. Returns the fragment
+ * that it has received from `extra`.
  *
  * A SHORT variant has at most two tiles of A a warp. It gets all of its B into registers while it
  * waits for them. The others keep four tiles of A in flight. Their sums are long, and the tensor
@@ -49,7 +50,10 @@ __device__ __forceinline__ Fragment multiply(ThreadContext &me, const Job &job, 
     constexpr bool PIXELS = VARIANT & PIXEL_VARIANT, SHORT = VARIANT & SHORT_VARIANT;
     constexpr bool SMALL_APART = !SHORT && WIDE <= 2;
     constexpr int AHEAD = SHORT ? 2 : 4;
-    CriticalOperand<UPDATE, AHEAD> a(me, job, extra);
+    TileReceiver<AHEAD, UPDATE, !UPDATE> a(me, me.in_buffer(job.a.offset), job.a.stride,
+                                           job.a.count);
+    if (!UPDATE)
+        a.load_extra(me.in_buffer(extra), job.out.count);
 
     using Stored = std::conditional_t<PIXELS, unsigned, Fragment>;
     const Stored *b_from = reinterpret_cast<const Stored *>(me.shared + job.b_offset) +
@@ -76,13 +80,13 @@ __device__ __forceinline__ Fragment multiply(ThreadContext &me, const Job &job, 
     for (int i = 0; i < 4 && SHORT; i++)
         all_of_b[i / 2][i % 2] = read_b(a.left > 1 ? i / 2 : 0, i % 2);
 
-    /* A lane's even and odd accumulators interleave into two neighbouring fragments. */
     unsigned to =
         precomputed(job.partial + swizzle_slot(index_in_tile({me.lane / 4, me.lane % 4 * 2})));
     bool polls_one = warp_uniform(job.polls_one),
          has_biases = UPDATE && warp_uniform(job.has_biases);
     TileAccumulator large[WIDE] = {}, own_small[WIDE] = {},
                     *small = SMALL_APART ? own_small : large;
+    bool cramped = warp_uniform(job.overlaps | job.resumes);
     float upper_sum = 0, lower_sum = 0;
     do {
         a.wait(me, polls_one);
@@ -109,21 +113,35 @@ __device__ __forceinline__ Fragment multiply(ThreadContext &me, const Job &job, 
             }
         }
         b_from += AHEAD * b_stride;
-        a.first += AHEAD * a.stride;
-    } while (!SHORT && (a.left -= AHEAD) > 0);
+    } while (!SHORT && a.advance());
 
+    Fragment results[2 * WIDE]; /* a lane's even and odd columns interleave into two fragments */
 #pragma unroll
     for (int j = 0; j < WIDE; j++) {
         float4 even = large[j].even, odd = large[j].odd;
         if (SMALL_APART)
             even = even + small[j].even, odd = odd + small[j].odd;
-        me.shared[to + j * TILE_SIZE] = {even.x, odd.x, even.z, odd.z};
-        me.shared[(to ^ 1) + j * TILE_SIZE] = {even.y, odd.y, even.w, odd.w};
+        results[2 * j] = {even.x, odd.x, even.z, odd.z};
+        results[2 * j + 1] = {even.y, odd.y, even.w, odd.w};
     }
+    auto partial = [&](int i) -> Fragment & { return me.shared[(to ^ i % 2) + i / 2 * TILE_SIZE]; };
+    bool resumes = KIND != WNI_HEAD_OP && job.resumes;
+    if (__builtin_expect(cramped, false)) {
+        me.sync_group_if(job.overlaps); /* until all warps are done with B */
+        if (resumes) {
+#pragma unroll
+            for (int i = 0; i < 2 * WIDE; i++)
+                results[i] = partial(i) + results[i];
+        }
+    }
+#pragma unroll
+    for (int i = 0; i < 2 * WIDE; i++)
+        partial(i) = results[i];
     if (has_biases) {
         Fragment sums = {sum_of_lanes(upper_sum, 4), 0, sum_of_lanes(lower_sum, 4), 0};
+        Fragment &row_sums = me.shared[job.row_sums + me.lane / 4];
         if (me.lane % 4 == 0)
-            me.shared[job.row_sums + me.lane / 4] = sums;
+            row_sums = resumes ? row_sums + sums : sums;
     }
     return without_phase(a.fragments[2 * AHEAD]);
 }
@@ -148,7 +166,7 @@ __device__ __forceinline__ Fragment multiply_variant(ThreadContext &me, const Jo
  * for A. */
 template <wni_op_kind KIND, class WithB>
 __device__ __forceinline__ Fragment multiply_macrotile(ThreadContext &me, const Job &job,
-                                                       const PrefetchedOperand &b, unsigned extra,
+                                                       const Prefetcher &b, unsigned extra,
                                                        WithB with_b)
 {
     int variant = warp_uniform(job.variant);

@@ -9,108 +9,25 @@
 
 #include "engines/persistent/job.cuh"
 
-/* A fragment's index in a tile of B in shared memory. Reading a tile transposed would put lanes 16
- * fragments apart, into the same banks, so such a tile is stored with an XOR swizzle. */
-__device__ inline unsigned swizzle_b(bool transposed, unsigned index)
-{
-    return index ^ (index >> 2 & (transposed ? 2 : 0));
-}
-
-/* Calls visit(i) for i below `count`, in a loop that is unrolled by four and no more. */
-template <class Visit>
-__device__ inline void by_fours(int count, Visit visit)
-{
-    int first = 0;
-#pragma unroll 1
-    do {
-#pragma unroll
-        for (int i = first; i < first + 4; i++)
-            if (i < count)
-                visit(i);
-    } while ((first += 4) < count);
-}
-
-/* A warp's part of B, on its way to shared memory by cp.async. Tiles are copied as they are stored,
- * so that the accesses coalesce, and are transposed when they are read. Pixels were staged before
- * the launch, and have no phase bits. */
-struct PrefetchedOperand {
-    const Fragment *first;
-    unsigned stride, own; /* the latter is this lane's first offset in shared memory */
-    int float_tiles;
-
-    __device__ PrefetchedOperand(const ThreadContext &me, const Job &job)
-    {
-        Prefetch b = job.b;
-        first = in_scratch(me.plan,
-                           b.offset + (b.from_inputs ? me.t * me.plan.inputs_size : me.buffer));
-        stride = b.stride;
-        own = b.to + swizzle_b(b.transposed, me.lane);
-        float_tiles = b.pixels ? 0 : b.count;
-        if (b.pixels)
-            by_fours(b.count, [&](int i) {
-                __pipeline_memcpy_async(
-                    reinterpret_cast<uint2 *>(me.shared + b.to) + me.lane + i * GROUP_THREADS,
-                    reinterpret_cast<const uint2 *>(first + i * stride) + me.lane, 8);
-            });
-        else
-            load(me);
-    }
-
-    __device__ void load(const ThreadContext &me) const
-    {
-        const Fragment *from = first + me.lane;
-        by_fours(float_tiles, [&](int i) {
-            for (int half = 0; half < TILE_SIZE; half += WARP)
-                __pipeline_memcpy_async(me.shared + own + i * 2 * GROUP_THREADS + half,
-                                        from + i * stride + half, 16);
-        });
-    }
-
-    /* The warp group needs a barrier after this, before it reads B. */
-    __device__ void wait(ThreadContext &me) const
-    {
-        auto finish_copies = [] {
-            __pipeline_commit();
-            __pipeline_wait_prior(0);
-        };
-        auto stale = [&] {
-            finish_copies();
-            unsigned staleness = 0;
-            by_fours(float_tiles, [&](int i) {
-                const Fragment *tile = me.shared + own + i * 2 * GROUP_THREADS;
-                staleness |= me.staleness(tile[0]) | me.staleness(tile[WARP]);
-            });
-            return me.any_lane_stale(staleness);
-        };
-        if (stale()) {
-            me.receive(first); /* polling all of it through a long wait would jam the L2 cache */
-            me.poll([&] { load(me); }, stale);
-            finish_copies(); /* if the poll gave up, its last copies are still in flight */
-        }
-    }
-};
-
-/* A warp's next AHEAD tiles of A, in registers, as two fragments a lane each. Unless TRANSPOSED, it
- * also receives one extra fragment for the epilogue. Registers that have nothing to receive start
- * with the right phase bit, so that a wait need not tell them apart. */
-template <bool TRANSPOSED, int AHEAD>
-struct CriticalOperand {
+/* A warp's next AHEAD tiles of a matrix that others publish, in registers, as two fragments a lane
+ * each. With EXTRA it receives one more fragment in the same wait. Registers that have nothing to
+ * receive start with the right phase bit, so that a wait need not tell them apart. */
+template <int AHEAD, bool TRANSPOSED, bool EXTRA>
+struct TileReceiver {
     Fragment fragments[2 * AHEAD + 1];
-    const Fragment *first, *extra;
+    const Fragment *first, *extra = nullptr;
     unsigned stride;
     int left; /* tiles, from `first` on */
 
-    __device__ CriticalOperand(const ThreadContext &me, const Job &job, unsigned extra_offset)
-        : first(me.in_buffer(job.a.offset + stored_index(TRANSPOSED, me.lane))),
-          extra(me.in_buffer(extra_offset)), stride(job.a.stride), left(warp_uniform(job.a.count))
+    __device__ TileReceiver(const ThreadContext &me, const Fragment *tile, unsigned stride,
+                            int count)
+        : first(tile + stored_index(TRANSPOSED, me.lane)), stride(stride), left(warp_uniform(count))
     {
         for (Fragment &f : fragments)
             f = with_phase(Fragment{}, me.phase);
 #pragma unroll
         for (int i = 0; i < AHEAD; i++)
             load(i);
-        if (!TRANSPOSED && job.out.count)
-            fragments[2 * AHEAD] = load_relaxed(extra);
     }
 
     __device__ const Fragment *address(int i) const
@@ -126,9 +43,18 @@ struct CriticalOperand {
                 fragments[i % (2 * AHEAD)] = load_relaxed(address(i));
     }
 
+    __device__ void load_extra(const Fragment *from, bool wanted)
+    {
+        extra = from;
+        if (wanted)
+            fragments[2 * AHEAD] = load_relaxed(extra);
+    }
+
+    /* Polling everything through a long wait would jam the L2 cache. With `polls_one` it first
+     * waits for one fragment, at the price of one more round trip. */
     __device__ void wait(ThreadContext &me, bool polls_one)
     {
-        constexpr int COUNT = 2 * AHEAD + !TRANSPOSED;
+        constexpr int COUNT = 2 * AHEAD + EXTRA;
         auto stale = [&] {
             unsigned staleness = 0;
 #pragma unroll
@@ -147,6 +73,123 @@ struct CriticalOperand {
                 me.receive(first - stored_index(TRANSPOSED, me.lane));
             me.poll(reload, stale);
         }
+    }
+
+    /* Moves on by AHEAD tiles. Returns whether any are left. */
+    __device__ bool advance()
+    {
+        first += AHEAD * stride;
+        return (left -= AHEAD) > 0;
+    }
+};
+
+/* A fragment's index in a tile of B in shared memory. Tiles are copied as they are stored, so that
+ * the loads coalesce. Reading one transposed would then put lanes 16 fragments apart, into the same
+ * banks, so such a tile gets an XOR swizzle. */
+__device__ inline unsigned swizzle_b(bool transposed, unsigned index)
+{
+    return index ^ (index >> 2 & (transposed ? 2 : 0));
+}
+
+constexpr int B_TILES_APART = WNI_GROUP_WARPS * TILE_SIZE; /* of those that one warp copies */
+
+/* Calls visit(i) for i below `count`, in a loop that is unrolled by four and no more. */
+template <class Visit>
+__device__ inline void by_fours(int count, Visit visit)
+{
+    int first = 0;
+#pragma unroll 1
+    do {
+#pragma unroll
+        for (int i = first; i < first + 4; i++)
+            if (i < count)
+                visit(i);
+    } while ((first += 4) < count);
+}
+
+/* A warp's part of B, on its way to shared memory. The staged inputs do not change during the
+ * launch, so cp.async can copy them. Any other B may be being published at this moment. With
+ * WHOLE_FLOAT4S, cp.async copies that too, and its phase bits are checked in shared memory.
+ * Without, it goes through registers. */
+struct Prefetcher {
+    const Fragment *from;
+    unsigned stride, to; /* the latter is this lane's first offset in shared memory */
+    int published_tiles;
+
+    __device__ Prefetcher(const ThreadContext &me, const Job &job)
+    {
+        Prefetch b = job.b;
+        me.sync_group_if(b.sync_first);
+        from = in_scratch(me.plan,
+                          b.offset + (b.from_inputs ? me.t * me.plan.inputs_size : me.buffer));
+        stride = b.stride;
+        to = b.to + swizzle_b(b.transposed, me.lane);
+        published_tiles = b.from_inputs ? 0 : b.count;
+        if (b.pixels)
+            by_fours(b.count, [&](int i) {
+                __pipeline_memcpy_async(
+                    reinterpret_cast<uint2 *>(me.shared + b.to) + me.lane + i * GROUP_THREADS,
+                    reinterpret_cast<const uint2 *>(from + i * stride) + me.lane, 8);
+            });
+        else if (WHOLE_FLOAT4S || b.from_inputs)
+            start_copies(me, b.count);
+    }
+
+    __device__ void start_copies(const ThreadContext &me, int tiles) const
+    {
+        const Fragment *own = from + me.lane;
+        by_fours(tiles, [&](int i) {
+            for (int half = 0; half < TILE_SIZE; half += WARP)
+                __pipeline_memcpy_async(me.shared + to + i * B_TILES_APART + half,
+                                        own + i * stride + half, 16);
+        });
+    }
+
+    __device__ static void finish_copies()
+    {
+        __pipeline_commit();
+        __pipeline_wait_prior(0);
+    }
+
+    __device__ void receive_by_copies(ThreadContext &me) const
+    {
+        auto stale = [&] {
+            finish_copies();
+            unsigned staleness = 0;
+            by_fours(published_tiles, [&](int i) {
+                const Fragment *tile = me.shared + to + i * B_TILES_APART;
+                staleness |= me.staleness(tile[0]) | me.staleness(tile[WARP]);
+            });
+            return me.any_lane_stale(staleness);
+        };
+        if (stale()) {
+            me.receive(from); /* as with TileReceiver's `polls_one` */
+            me.poll([&] { start_copies(me, published_tiles); }, stale);
+            finish_copies(); /* if the poll gave up, its last copies are still in flight */
+        }
+    }
+
+    __device__ void receive_through_registers(ThreadContext &me) const
+    {
+        constexpr int AHEAD = 4;
+        finish_copies();
+        TileReceiver<AHEAD, false, false> tiles(me, from, stride, published_tiles);
+        for (Fragment *own = me.shared + to; tiles.left > 0; own += AHEAD * B_TILES_APART) {
+            tiles.wait(me, true);
+#pragma unroll
+            for (int i = 0; i < AHEAD && i < tiles.left; i++) {
+                own[i * B_TILES_APART] = tiles.fragments[2 * i];
+                own[i * B_TILES_APART + WARP] = tiles.fragments[2 * i + 1];
+                tiles.load(AHEAD + i);
+            }
+            tiles.advance();
+        }
+    }
+
+    /* The warp group needs a barrier after this, before it reads B. */
+    __device__ void wait(ThreadContext &me) const
+    {
+        WHOLE_FLOAT4S ? receive_by_copies(me) : receive_through_registers(me);
     }
 };
 

@@ -42,6 +42,9 @@ const char *wni_persistent_lay_out(wni_persistent_plan *plan, const wni_machine 
     if (largest > 1280)
         return "the batch or a width is over 1,280, or a row has over 5,120 pixels";
     plan->blocks = machine->multiprocessors;
+    uint32_t shared_limit = (uint32_t)machine->shared_bytes / WNI_FLOAT4_BYTES;
     plan->pixel_scale = 1 / (255 * (1 - task->input_dropout));
-    return wni_lay_out_shards(plan) || wni_lay_out_tiles(plan) ? NULL : "a step has too many tiles";
+    if (wni_lay_out_shards(plan, shared_limit) || wni_lay_out_tiles(plan, shared_limit))
+        return NULL;
+    return "a step has too many tiles for this GPU's shared memory";
 }

@@ -24,8 +24,8 @@ enum {
     WNI_LOSS_FRAGMENTS = 3, /* the most that a thread takes in the loss op */
     WNI_SHARD_OUTPUTS = 8,
     WNI_MAX_SHARDED_BATCH = 8,
-    WNI_JOB_SIZE = 8, /* of job.cuh's Job */
-    WNI_SHARED_SIZE = 227 * 1024 / WNI_FLOAT4_BYTES
+    WNI_MIN_SHARDED_BYTES = 32 * 1024, /* of shared memory, for all but the shards' weights */
+    WNI_JOB_SIZE = 8                   /* of job.cuh's Job */
 };
 
 /* A matrix in scratch, stored tile by tile. Swapping the strides transposes it. */
@@ -69,10 +69,29 @@ typedef struct {
     uint32_t slots;             /* fragments in the result of a macrotile's matmul */
     uint32_t partial_size;      /* those, and one for each two rows: an update's bias gradients */
 
+    /* If a macrotile's B is too large for shared memory, K is cut into chunks. They are multiplied
+     * one after the other, into the same partial sums. */
+    int32_t chunks, chunk_k;
+
     /* An update's master copy of its parameters, with the optimizer's moments. */
     bool state_in_shared;       /* else it is in scratch */
     uint32_t state, state_size; /* the offset of the first macrotile's, and the size of each */
 } wni_persistent_op;
+
+/* The part of a plan that the kernels read only as they start. It is kept in global memory, since
+ * CUDA 12.0 allows a kernel only 4 KB of parameters. */
+typedef struct {
+    wni_layer_matrices layers[WNI_TASK_LAYERS];
+    wni_persistent_op ops[3 * WNI_TASK_LAYERS];
+} wni_persistent_tables;
+
+/* A warp group's shared memory. Its work area has a macrotile's split-K partial sums at the start
+ * and its operand B at the end. Where memory is short the two overlap, at the cost of barriers. */
+typedef struct {
+    uint32_t area, area_size;
+    uint32_t max_partials_size; /* of its ops */
+    uint32_t jobs, max_jobs;    /* where its warps' lists start, and the length of each */
+} wni_group_memory;
 
 /* What one step needs besides its rows. It takes one float4. */
 typedef struct {
@@ -91,7 +110,6 @@ typedef struct {
     int32_t sharded_rows; /* for shards.cu, the batch rounded up to a power of two; else 0 */
     float pixel_scale;    /* turns a staged pixel into an input */
     int32_t max_steps;    /* of a launch */
-    int32_t max_log_wide; /* of macrotiles */
 
     /* Scratch starts with two buffers, for even and odd steps, each with all layers' matrices. */
     uint32_t buffer_size;
@@ -103,13 +121,12 @@ typedef struct {
     uint32_t progress; /* see exchange.cuh */
     uint32_t scratch_size;
 
-    /* Shared memory has each warp group's split-K partial sums and operand B, then each warp's
-     * list of jobs, then the state of updates. */
-    uint32_t partials_size, group_size, jobs, max_jobs, shared_size;
+    /* Shared memory has the lists of jobs, then the state of updates, then the work areas. */
+    wni_group_memory groups[WNI_GROUPS];
+    uint32_t shared_size;
 
+    wni_persistent_tables *tables; /* on the host while it plans, then on the device */
     wni_task task;
-    wni_layer_matrices layers[WNI_TASK_LAYERS];
-    wni_persistent_op ops[3 * WNI_TASK_LAYERS];
 } wni_persistent_plan;
 
 WNI_FORMULA int32_t wni_tiles_for(int64_t numbers)
@@ -120,6 +137,26 @@ WNI_FORMULA int32_t wni_tiles_for(int64_t numbers)
 WNI_FORMULA uint32_t wni_tile_size(bool pixels)
 {
     return pixels ? WNI_TILE_FRAGMENTS / 4 : WNI_TILE_FRAGMENTS;
+}
+
+/* The width in tiles of a macrotile's matmul. A head's has the last layer's 16 outputs; its
+ * log_wide is that of the backward matmul that follows. */
+WNI_FORMULA int32_t wni_matmul_width(const wni_persistent_op *op)
+{
+    return op->kind == WNI_HEAD_OP ? 1 : 1 << op->log_wide;
+}
+
+/* These two are what a macrotile needs of the work area. A head has one more tile, for its deltas.
+ */
+WNI_FORMULA uint32_t wni_partials_size(const wni_persistent_op *op)
+{
+    return op->partial_size * (WNI_GROUP_WARPS >> op->log_tall) +
+           (op->kind == WNI_HEAD_OP ? WNI_TILE_FRAGMENTS : 0);
+}
+
+WNI_FORMULA uint32_t wni_b_size(const wni_persistent_op *op)
+{
+    return (uint32_t)(wni_matmul_width(op) * op->chunk_k) * wni_tile_size(op->b.pixels);
 }
 
 /* The phase bit of step t of a launch: it flips each time that a buffer is used again. The bit
@@ -139,7 +176,8 @@ WNI_FORMULA int32_t wni_first_macrotile(const wni_persistent_op *op, int32_t blo
     return (block + blocks - op->first_block) % blocks + (group == op->group ? 0 : blocks);
 }
 
-/* Plans plan->task for a GPU. Returns why it cannot, or NULL. */
+/* Fills in a plan that is all zeros but for its task and its pointer to the tables. Returns why it
+ * cannot, or NULL. */
 const char *wni_persistent_lay_out(wni_persistent_plan *plan, const wni_machine *machine);
 
 WNI_LAUNCHER(wni_persistent_stage_cuda);

@@ -5,22 +5,25 @@
 #include "engines/persistent/plan.h"
 #include "runtime/mma.cuh"
 
-/* The engine is never launched elsewhere, so code for other GPUs leaves it out. */
-#if __CUDA_ARCH__ == 900
-constexpr bool FOR_HOPPER = true;
-#else
-constexpr bool FOR_HOPPER = false;
-#endif
-
 constexpr int GROUP_THREADS = WNI_GROUP_WARPS * WARP;
 
-/* Relaxed atomic accesses, which may race. They bypass the L1 cache, and order nothing else. */
+/* PTX's memory model makes relaxed accesses atomic up to 64 bits, and a cp.async not at all. Code
+ * for Hopper, where the tests run, assumes more: that an aligned 16-byte load, store or cp.async
+ * reaches the L2 cache in one piece. Code for any other GPU rests on PTX's guarantees alone. */
+#if __CUDA_ARCH__ == 900
+constexpr bool WHOLE_FLOAT4S = true;
+#else
+constexpr bool WHOLE_FLOAT4S = false;
+#endif
+
+/* Relaxed accesses, which may race. They bypass the L1 cache, and order nothing else. Unless
+ * WHOLE_FLOAT4S, a load may see (x, y) of one store and (z, w) of another. */
 __device__ inline float4 load_relaxed(const float4 *from)
 {
     float4 x;
-    asm volatile("{ .reg .b128 all; .reg .b64 low, high;\n"
-                 "ld.relaxed.gpu.global.b128 all, [%4];\n"
-                 "mov.b128 {low, high}, all; mov.b64 {%0, %1}, low; mov.b64 {%2, %3}, high; }"
+    asm volatile("{ .reg .b64 low, high;\n"
+                 "ld.relaxed.gpu.global.v2.b64 {low, high}, [%4];\n"
+                 "mov.b64 {%0, %1}, low; mov.b64 {%2, %3}, high; }"
                  : "=f"(x.x), "=f"(x.y), "=f"(x.z), "=f"(x.w)
                  : "l"(from));
     return x;
@@ -28,9 +31,9 @@ __device__ inline float4 load_relaxed(const float4 *from)
 
 __device__ inline void store_relaxed(float4 *to, float4 x)
 {
-    asm volatile("{ .reg .b128 all; .reg .b64 low, high;\n"
-                 "mov.b64 low, {%0, %1}; mov.b64 high, {%2, %3}; mov.b128 all, {low, high};\n"
-                 "st.relaxed.gpu.global.b128 [%4], all; }" ::"f"(x.x),
+    asm volatile("{ .reg .b64 low, high;\n"
+                 "mov.b64 low, {%0, %1}; mov.b64 high, {%2, %3};\n"
+                 "st.relaxed.gpu.global.v2.b64 [%4], {low, high}; }" ::"f"(x.x),
                  "f"(x.y), "f"(x.z), "f"(x.w), "l"(to));
 }
 
@@ -44,6 +47,14 @@ __device__ inline void prefetch_l2(const void *line)
 __device__ inline void named_barrier(unsigned number)
 {
     asm volatile("bar.sync %0, %1;" ::"r"(number), "n"(GROUP_THREADS) : "memory");
+}
+
+__device__ inline void named_barrier_if(bool wanted, unsigned number)
+{
+    asm volatile("{ .reg .pred wanted; setp.ne.s32 wanted, %0, 0; @wanted bar.sync %1, %2; }" ::"r"(
+                     static_cast<int>(wanted)),
+                 "r"(number), "n"(GROUP_THREADS)
+                 : "memory");
 }
 
 __device__ inline bool named_barrier_or(unsigned number, bool mine)

@@ -15,6 +15,7 @@ struct alignas(16) Shard {
     float derivatives[MAX_SUMS]; /* [row][output] */
     int layer, number;           /* the latter, among the layer's shards */
     int row_size;                /* of its inputs, in float4s */
+    wni_scratch_matrix activations, deltas, activations_below, deltas_below;
 };
 
 /* The start of a block's shared memory. Its Shards follow, and then the weights and moments that
@@ -25,6 +26,8 @@ struct alignas(16) SharedLayout {
     float warp_sums[2][WNI_GROUP_WARPS][MAX_SUMS];
     float deltas[MAX_SUMS]; /* [row][output] */
 };
+
+static_assert(sizeof(SharedLayout) + WNI_TASK_LAYERS * sizeof(Shard) <= WNI_MIN_SHARDED_BYTES);
 
 /* Sums each of eight values over a warp; lane i gets sum i / 4. It is a reduce-scatter: at each of
  * the first three steps a lane passes on half of its values and keeps the others, which takes 9
@@ -86,20 +89,31 @@ __device__ inline void move_shard(const wni_task &task, Shard &shard, bool back)
 __device__ inline int list_shards(const wni_persistent_plan &plan, Shard *shards, float4 *free,
                                   float4 *end)
 {
+    const wni_layer_matrices *matrices = plan.tables->layers;
     int count = 0;
     for (int l = 0; l < plan.task.layer_count; l++) {
         const wni_task_layer &layer = plan.task.layers[l];
-        int number = (blockIdx.x + gridDim.x - plan.layers[l].first_block) % gridDim.x;
+        int number = (blockIdx.x + gridDim.x - matrices[l].first_block) % gridDim.x;
         int row_size = static_cast<int>(wni_ceil_div(layer.inputs, OUTPUTS)) * OUTPUTS / 4;
+        const wni_layer_matrices &own = matrices[l], &below = matrices[max(l - 1, 0)];
         if (number * OUTPUTS < layer.outputs)
-            shards[count++] = {{}, {}, {}, l, number, row_size};
+            shards[count++] = {{},
+                               {},
+                               {},
+                               l,
+                               number,
+                               row_size,
+                               own.activations,
+                               own.deltas,
+                               below.activations,
+                               below.deltas};
     }
     for (int a = 0; a <= wni_moment_count(&plan.task.rule); a++)
         for (Shard *s = shards; s < shards + count; s++) {
             bool fits = OUTPUTS * s->row_size <= end - free;
             s->weights[a] =
                 fits ? free
-                     : in_scratch(plan, tile_offset(plan.layers[s->layer].weights, a, s->number));
+                     : in_scratch(plan, tile_offset(matrices[s->layer].weights, a, s->number));
             free += fits ? OUTPUTS * s->row_size : 0;
         }
     return count;

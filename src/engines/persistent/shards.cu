@@ -35,11 +35,11 @@ __device__ void read_inputs(const wni_persistent_plan &plan, int t, bool inside,
             right = unpack_pixels(both.y) * plan.pixel_scale;
         } else if (inside) {
             prefetch_l2(tile + to_next + index);
-            left = without_phase(tile[index]), right = without_phase(tile[index + 1]);
+            left = tile[index], right = tile[index + 1];
         }
-        x[row] = {left.x, left.y, right.x, right.y};
+        x[row] = float4{left.x, left.y, right.x, right.y};
         if (ROWS > 1)
-            x[(row + 1) % ROWS] = {left.z, left.w, right.z, right.w};
+            x[(row + 1) % ROWS] = float4{left.z, left.w, right.z, right.w};
     }
 }
 
@@ -50,7 +50,6 @@ __device__ bool forward(ThreadContext &me, Shard &shard, float (&sums)[WNI_GROUP
                         float4 (&x)[ROWS])
 {
     const wni_task_layer &layer = me.plan.task.layers[shard.layer];
-    const wni_layer_matrices *matrices = &me.plan.layers[shard.layer];
     bool inside = threadIdx.x < shard.row_size;
     float4 weights[OUTPUTS];
     for (int i = 0; i < OUTPUTS; i++)
@@ -63,11 +62,11 @@ __device__ bool forward(ThreadContext &me, Shard &shard, float (&sums)[WNI_GROUP
                                   layer.dropout, {row / 2, column / 2});
         mask *= row % 2 ? (column % 2 ? f.w : f.z) : (column % 2 ? f.y : f.x);
     }
-    unsigned to = precomputed(tile_offset(matrices->activations, row, column / 4) + me.buffer);
+    unsigned to = precomputed(tile_offset(shard.activations, row, column / 4) + me.buffer);
     auto activation =
         static_cast<wn_activation>(precomputed(static_cast<unsigned>(layer.activation)));
     if (warp_uniform(shard.layer) > 0)
-        me.receive(x, inside ? ROWS : 0, matrices[-1].activations.start + threadIdx.x,
+        me.receive(x, inside ? ROWS : 0, shard.activations_below.start + threadIdx.x,
                    shard.row_size);
 
     float mine[ROWS], sum;
@@ -97,7 +96,7 @@ __device__ bool forward(ThreadContext &me, Shard &shard, float (&sums)[WNI_GROUP
 template <int ROWS>
 __device__ bool deltas_from_loss(ThreadContext &me, const Shard &shard, SharedLayout &layout)
 {
-    const wni_scratch_matrix &activations = me.plan.layers[shard.layer].activations;
+    wni_scratch_matrix activations = shard.activations;
     int log_threads = 32 - __clz(activations.row_stride - 1); /* that share a row */
     int own = threadIdx.x & ((1 << log_threads) - 1);         /* float4 of the row */
     for (int first = 0; first < ROWS; first += GROUP_THREADS >> log_threads) {
@@ -126,7 +125,7 @@ template <int ROWS>
 __device__ bool deltas_from_above(ThreadContext &me, const Shard &shard, SharedLayout &layout,
                                   int sum_buffer)
 {
-    const wni_scratch_matrix &deltas = me.plan.layers[shard.layer].deltas;
+    wni_scratch_matrix deltas = shard.deltas;
     float4 partials[ROWS];
     me.receive(partials, threadIdx.x < deltas.column_stride ? ROWS : 0,
                tile_offset(deltas, 0, shard.number) + threadIdx.x, deltas.row_stride);
@@ -164,7 +163,6 @@ __device__ bool backward(ThreadContext &me, Shard &shard, SharedLayout &layout, 
         weights[i] = {values[i * row_size], has_first ? firsts[i * row_size] : float4{},
                       ADAMW ? seconds[i * row_size] : float4{}};
     wni_step_sizes sizes = in_scratch<wni_step_scalars>(plan, plan.step_scalars)[me.t].sizes;
-    const wni_layer_matrices &below = plan.layers[max(layer - 1, 0)];
     float4 inputs[ROWS];
     if (layer == 0) {
         read_inputs(plan, me.t, inside, inputs);
@@ -172,12 +170,12 @@ __device__ bool backward(ThreadContext &me, Shard &shard, SharedLayout &layout, 
     }
     for (int r = 0; r < ROWS && layer > 0; r++) {
         /* This thread has received these going forward, so they cannot be stale. */
-        const float4 *from = me.in_buffer(tile_offset(below.activations, r, threadIdx.x));
+        const float4 *from = me.in_buffer(tile_offset(shard.activations_below, r, threadIdx.x));
         inputs[r] = inside ? load_relaxed(from) : float4{};
         x[r] = {}; /* frees its registers */
     }
-    unsigned to = precomputed(tile_offset(below.deltas, 0, threadIdx.x / 2) + 2 * shard.number +
-                              threadIdx.x % 2 + me.buffer);
+    unsigned to = precomputed(tile_offset(shard.deltas_below, 0, threadIdx.x / 2) +
+                              2 * shard.number + threadIdx.x % 2 + me.buffer);
 
     if (!(layer == plan.task.layer_count - 1
               ? deltas_from_loss<ROWS>(me, shard, layout)
@@ -193,7 +191,7 @@ __device__ bool backward(ThreadContext &me, Shard &shard, SharedLayout &layout, 
             grads[i] = grads[i] + input * layout.deltas[r * OUTPUTS + i];
         }
         if (inside && layer > 0)
-            me.publish(in_scratch(plan, to + r * below.deltas.row_stride), partial);
+            me.publish(in_scratch(plan, to + r * shard.deltas_below.row_stride), partial);
     }
     /* The biases go to the last threads, which are the likeliest to have no weights. */
     if (int i = threadIdx.x - (GROUP_THREADS - OUTPUTS); i >= 0) {
@@ -257,7 +255,7 @@ __global__ void __launch_bounds__(GROUP_THREADS, 1)
     train_in_shards(const __grid_constant__ wni_persistent_plan plan, wni_state *state)
 {
     extern __shared__ float4 shared[];
-    if constexpr (FOR_HOPPER)
+    if constexpr (COMPILED_WITH_MMA)
         run_steps<ROWS, ADAMW>(plan, state, shared);
     else
         __trap();

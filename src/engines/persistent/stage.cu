@@ -52,7 +52,7 @@ static __global__ void stage_rows(const __grid_constant__ wni_persistent_plan pl
             reinterpret_cast<uchar4 *>(tiles)[i] =
                 make_uchar4(mask.x ? x : 0, mask.y ? y : 0, mask.z ? z : 0, mask.w ? w : 0);
         else
-            tiles[i] = with_phase(Fragment{x, y, z, w} * mask, wni_phase_bit(&plan, t));
+            tiles[i] = Fragment{x, y, z, w} * mask;
     }
 }
 

@@ -20,7 +20,7 @@ static __device__ __forceinline__ bool run_job(ThreadContext &me, const Job &job
 {
     me.lane = read_lane();
     me.context = &job.context;
-    PrefetchedOperand b(me, job);
+    Prefetcher b(me, job);
     int kind = warp_uniform(job.kind);
     bool go_on = kind == WNI_BACKWARD_OP  ? run_backward(me, job, b)
                  : kind == WNI_UPDATE_OP  ? run_update(me, job, b)
@@ -34,24 +34,21 @@ static __device__ __forceinline__ bool run_job(ThreadContext &me, const Job &job
 static __device__ __forceinline__ void run_steps(const wni_persistent_plan &plan, wni_state *state,
                                                  float4 *shared)
 {
-    unsigned warp = warp_uniform(threadIdx.x / WARP), group = warp / WNI_GROUP_WARPS;
-    unsigned own = group * plan.group_size;
-    auto narrow = [](unsigned n) { return static_cast<uint16_t>(n); };
-    WarpContext context = {narrow(group), narrow(warp % WNI_GROUP_WARPS), narrow(own),
-                           narrow(own + plan.partials_size)};
     auto first_job = [&] { /* computed anew at each use, to hold no register */
-                           return reinterpret_cast<Job *>(shared + plan.jobs) +
-                                  warp_uniform(precomputed(threadIdx.x) / WARP) * plan.max_jobs;
+                           unsigned warp = warp_uniform(precomputed(threadIdx.x) / WARP);
+                           const wni_group_memory &memory = plan.groups[warp / WNI_GROUP_WARPS];
+                           return reinterpret_cast<Job *>(shared + memory.jobs) +
+                                  warp % WNI_GROUP_WARPS * memory.max_jobs;
     };
     if (!warp_uniform(in_scratch<Progress>(plan, plan.progress)->to_do) ||
-        !list_jobs(plan, context, first_job()))
+        !list_jobs(plan, warp_uniform(threadIdx.x / WARP), first_job()))
         return;
     ThreadContext me = {plan, state, shared};
     auto move_all_state = [&](bool back) {
         const Job *job = first_job();
         do {
             me.context = &job->context;
-            if (job->kind == WNI_UPDATE_OP)
+            if (job->kind == WNI_UPDATE_OP && !job->pauses)
                 move_state(me, *job, back);
         } while (warp_uniform(job++->to_next) == 1);
     };
@@ -71,7 +68,7 @@ static __global__ void __launch_bounds__(WNI_GROUPS *GROUP_THREADS, 1)
     train_in_tiles(const __grid_constant__ wni_persistent_plan plan, wni_state *state)
 {
     extern __shared__ float4 shared[];
-    if constexpr (FOR_HOPPER)
+    if constexpr (COMPILED_WITH_MMA)
         run_steps(plan, state, shared);
     else
         __trap();

@@ -27,7 +27,7 @@ __device__ inline unsigned bias_offset(const ThreadContext &me, const Job &job)
 __device__ inline void move_state(const ThreadContext &me, const Job &job, bool back)
 {
     const wni_task_layer &layer = me.plan.task.layers[job.layer];
-    const wni_layer_matrices &matrices = me.plan.layers[job.layer];
+    const wni_layer_matrices matrices = me.plan.tables->layers[job.layer];
     Fragment *state = state_of(me, job);
     Coord c = job.coord + coord_in_tile(me.lane);
     unsigned slots = job.has_biases ? job.partial_size : job.update.slots;
@@ -112,8 +112,7 @@ __device__ __forceinline__ void update_epilogue(const ThreadContext &me, const J
     }
 }
 
-__device__ __forceinline__ bool run_update(ThreadContext &me, const Job &job,
-                                           const PrefetchedOperand &b)
+__device__ __forceinline__ bool run_update(ThreadContext &me, const Job &job, const Prefetcher &b)
 {
     const wni_persistent_plan &plan = me.plan;
     wni_step_sizes sizes = in_scratch<wni_step_scalars>(plan, plan.step_scalars)[me.t].sizes;
@@ -126,8 +125,11 @@ __device__ __forceinline__ bool run_update(ThreadContext &me, const Job &job,
     multiply_macrotile<WNI_UPDATE_OP>(me, job, b, 0, [] {});
     SplitK splits = {job.splits, job.partial_size};
     unsigned to = job.out.offset + me.lane;
+    bool pauses = warp_uniform(job.pauses);
     if (me.sync_group_or(me.fault))
         return false;
+    if (pauses)
+        return true;
     if (plan.task.rule.adamw)
         update_epilogue<true>(me, job, sizes, to, splits);
     else
