@@ -49,7 +49,7 @@ pip_install() {
     [[ ! -d $1 ]] || return 0
     rm -rf "$1.partial"
     { python3 -m pip --version >/dev/null 2>&1 || need_packages python3-pip; } &&
-        python3 -m pip install --quiet --disable-pip-version-check --no-compile \
+        PIP_ROOT_USER_ACTION=ignore python3 -m pip install --quiet --disable-pip-version-check --no-compile \
             --only-binary :all: --target "$1.partial" "${@:2}" >&2 &&
         mv "$1.partial" "$1"
 }
