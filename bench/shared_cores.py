@@ -11,7 +11,6 @@ from pathlib import Path
 
 WORKLOADS = {"tiny": ("128", 64), "default": ("512,256", 128)}
 SMALL = {"784-16-10/1": ("16", 1), "784-128-10/8": ("128", 8), "784-32-10/64": ("32", 64)}
-STEPS = 150  # an epoch
 
 
 def start(cores: list[int], *words: object) -> subprocess.Popen[str]:
@@ -20,6 +19,7 @@ def start(cores: list[int], *words: object) -> subprocess.Popen[str]:
         ["taskset", "--cpu-list", ",".join(map(str, cores)), *map(str, words)],
         env={name: value for name, value in os.environ.items() if not name.startswith("OMP_")},
         stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
         text=True,
     )
 
@@ -29,8 +29,8 @@ def step_time(
 ) -> float:
     """Microseconds a step, in the slowest of several runs at once."""
     hidden, batch = workload
-    flags = ["--device", "cpu", "--json", "--mnist", mnist, "--hidden", hidden]
-    flags += ["--batch", str(batch), "--rows", str(STEPS * batch)]
+    flags = ["--device", "cpu", "--json", "--data", mnist, "--hidden", hidden]
+    flags += ["--batch", str(batch), "--epochs", "2", "--lr", "0.001"]
     started = [start(cores, program, *flags) for _ in range(runs)]
     return max(json.loads(run.communicate()[0].splitlines()[-1])["us_per_step"] for run in started)
 
@@ -38,8 +38,8 @@ def step_time(
 def main() -> None:
     every = sorted(os.sched_getaffinity(0))
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("program", type=Path, help="bench_training")
-    parser.add_argument("--older", type=Path, help="another build's bench_training, to run alone")
+    parser.add_argument("program", type=Path, help="mlp_mnist")
+    parser.add_argument("--older", type=Path, help="another build's mlp_mnist, to run alone")
     parser.add_argument("--mnist", type=Path, default=Path("data/mnist"))
     parser.add_argument("--cores", type=int, nargs=2, default=every[:2])
     options = parser.parse_args()

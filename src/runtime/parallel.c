@@ -3,12 +3,17 @@
  * A loop's chunks are dealt out to one queue a thread, so that the same thread gets the same data
  * each step and finds it in its cache. A thread empties its own queue, then steals from the others.
  * There is no barrier: the caller waits only for chunks that have been started, never for a thread
- * to show up. So when other processes hold the cores, it does the work itself. */
+ * to show up.
+ *
+ * That leaves one way to stall: a worker loses its core in the middle of a chunk, for a time slice
+ * that is longer than many whole loops. So a worker that finds its core shared backs off for a
+ * while, and the others take its chunks. */
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "runtime/parallel.h"
@@ -16,8 +21,11 @@
 
 enum { CHUNKS_A_THREAD = 4, CACHE_LINE = 128, SPINS_A_LOOK = 64 };
 
-/* How long a thread spins before it sleeps. A step's loops follow each other more closely. */
-static const double SPIN_SECONDS = 200e-6;
+/* In seconds. A step's loops follow each other within a worker's spin. The caller spins for longer,
+ * because on a busy machine it would take a time slice to get its core back. */
+static const double WORKER_SPIN = 200e-6, CALLER_SPIN = 2e-3;
+/* About every TIME_SLICE, a worker asks whether it has lost its core for half of one. */
+static const double TIME_SLICE = 2e-3, BACK_OFF = 0.1;
 
 /* A thread, and the counter that it waits on. */
 typedef struct {
@@ -47,6 +55,7 @@ struct wni_pool {
     int64_t count;
     int chunks_each;
     atomic_int queues;
+    atomic_uint loops; /* started so far */
     char more_padding[CACHE_LINE];
 
     waiter unfinished; /* counts the chunks that are not done */
@@ -90,25 +99,25 @@ static void sleep_on(const wni_pool *pool, waiter *w)
     pthread_mutex_unlock(&w->lock);
 }
 
-/* A worker offers its core to other processes as it spins: it is better to lose it now than in the
- * middle of a chunk. */
-static void wait_on(const wni_pool *pool, waiter *w)
+/* Returns whether it may go on. A worker offers its core to other processes as it spins: it is
+ * better to lose it now than in the middle of a chunk. */
+static bool spin_on(const wni_pool *pool, const waiter *w)
 {
+    bool is_caller = w == &pool->unfinished;
     double deadline = 0;
     for (int spins = 1; !may_go_on(pool, w); spins++) {
         pause_briefly();
         if (spins % SPINS_A_LOOK)
             continue;
         double now = wni_seconds();
-        if (deadline == 0) {
-            deadline = now + SPIN_SECONDS;
-        } else if (now > deadline) {
-            sleep_on(pool, w);
-            deadline = spins = 0;
-        } else if (w != &pool->unfinished) {
+        if (deadline == 0)
+            deadline = now + (is_caller ? CALLER_SPIN : WORKER_SPIN);
+        else if (now > deadline)
+            return may_go_on(pool, w);
+        else if (!is_caller)
             sched_yield();
-        }
     }
+    return true;
 }
 
 static void wake(const wni_pool *pool, waiter *w)
@@ -143,11 +152,40 @@ static void drain_all(wni_pool *pool, int own)
         drain(pool, (own + i) % queues);
 }
 
+/* Takes part only in loops that are long enough to be worth a wait for its core. */
+static void back_off(wni_pool *pool, int own)
+{
+    for (double end = wni_seconds() + BACK_OFF; wni_seconds() < end && !pool->closing;) {
+        unsigned loops = pool->loops;
+        nanosleep(&(struct timespec){.tv_nsec = (long)(1e9 * TIME_SLICE)}, NULL);
+        if (pool->loops == loops)
+            drain_all(pool, own);
+    }
+}
+
+/* A clock that runs only while this thread is not on a core. */
+static double seconds_off_core(void)
+{
+    struct timespec used;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    return wni_seconds() - (double)used.tv_sec - 1e-9 * (double)used.tv_nsec;
+}
+
 static void *work(void *self)
 {
     worker *w = self;
-    while (wait_on(w->pool, &w->queue), !w->pool->closing)
-        drain_all(w->pool, (int)(w - w->pool->workers));
+    wni_pool *pool = w->pool;
+    int own = (int)(w - pool->workers);
+    while (!pool->closing) {
+        double off_core = seconds_off_core(), end = wni_seconds() + TIME_SLICE;
+        bool busy;
+        while ((busy = spin_on(pool, &w->queue)) && !pool->closing && wni_seconds() < end)
+            drain_all(pool, own);
+        if (seconds_off_core() - off_core > TIME_SLICE / 2)
+            back_off(pool, own);
+        else if (!busy)
+            sleep_on(pool, &w->queue);
+    }
     return NULL;
 }
 
@@ -192,13 +230,15 @@ void wni_parallel_for(const wni_machine *machine, int64_t count, int64_t grain, 
     pool->count = count;
     pool->chunks_each = (int)wni_min(CHUNKS_A_THREAD, count / grain / queues);
     pool->queues = queues;
+    pool->loops++;
     pool->unfinished.count = (int64_t)queues * pool->chunks_each;
     for (int i = 0; i < queues; i++) {
         pool->workers[i].queue.count = pool->chunks_each;
         wake(pool, &pool->workers[i].queue);
     }
     drain_all(pool, 0);
-    wait_on(pool, &pool->unfinished);
+    while (!spin_on(pool, &pool->unfinished))
+        sleep_on(pool, &pool->unfinished);
 }
 
 void wni_parallel_for_once(int threads, int64_t count, wni_loop_body *body, const void *arguments)

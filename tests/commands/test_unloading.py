@@ -30,7 +30,9 @@ class Unloading(Case):
         if "__asan" in self.call("nm", "--dynamic", library).stdout:
             self.skipTest("a plain program cannot load a sanitized library")
         (self.folder / "host.c").write_text(HOST)
-        self.call(os.environ.get("CC", "cc"), "host.c", "-I", ROOT / "include", "-ldl", "-o", "host")
+        self.call(
+            os.environ.get("CC", "cc"), "host.c", "-I", ROOT / "include", "-ldl", "-o", "host"
+        )
         self.call("./host", library)
 
 

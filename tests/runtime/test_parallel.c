@@ -100,7 +100,7 @@ TEST(the_bits_do_not_depend_on_the_threads)
     assert_int_equal(wn_close(one) + wn_close(five), 0);
 }
 
-static float sum_of_matmul(wn_context *on)
+static double sum_of_matmul(wn_context *on)
 {
     wn_tensor *ones = wn_ones(on, WN_SHAPE(128, 128));
     return wn_item(wn_sum(wn_matmul(ones, ones), WN_ALL));
