@@ -96,7 +96,7 @@ struct ThreadContext {
 
     __device__ void sync_group() const
     {
-        named_barrier(context->group + 1);
+        named_barrier(context->group + 1, GROUP_THREADS);
     }
 
     /* The whole warp group must agree on `wanted`. */
@@ -199,8 +199,7 @@ inline void launch_persistent(void (*kernel)(wni_persistent_plan, wni_state *), 
 {
     void *parameters[] = {const_cast<wni_persistent_plan *>(&plan),
                           const_cast<wni_state **>(&machine->state)};
-    cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                         machine->shared_bytes);
+    allow_all_shared_memory(kernel);
     cudaLaunchCooperativeKernel(reinterpret_cast<const void *>(kernel), plan.blocks, threads,
                                 parameters, plan.shared_size * sizeof(float4), stream_of(machine));
 }

@@ -49,7 +49,7 @@ struct FusedLoss {
             const float *target = staged + r * target_width + min(c, target_width - 1);
             targets[r][i] = r < rows ? *target : 0;
             if (r < rows && i % RUN == 0 && me.t + 1 < plan.steps)
-                prefetch_l2(target + batch * target_width); /* the next step's */
+                prefetch_to_l2(target + batch * target_width); /* the next step's */
         });
         scale = in_scratch<wni_step_scalars>(plan, plan.step_scalars)[me.t].loss_scale;
         metrics = in_scratch(plan, plan.row_metrics + row);

@@ -1,9 +1,11 @@
-/* Instructions that CUDA C++ has no name for, and three hints to the compiler. */
+/* The instructions that this engine needs beyond runtime/ptx.cuh, and three hints to the compiler.
+ */
 #ifndef WNI_PERSISTENT_PTX_CUH
 #define WNI_PERSISTENT_PTX_CUH
 
 #include "engines/persistent/plan.h"
 #include "runtime/mma.cuh"
+#include "runtime/ptx.cuh"
 
 constexpr int GROUP_THREADS = WNI_GROUP_WARPS * WARP;
 
@@ -37,18 +39,8 @@ __device__ inline void store_relaxed(float4 *to, float4 x)
                  "f"(x.y), "f"(x.z), "f"(x.w), "l"(to));
 }
 
-/* Brings a line of 128 bytes into the L2 cache. */
-__device__ inline void prefetch_l2(const void *line)
-{
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
-}
-
-/* __syncthreads and __syncthreads_or for one warp group. Barrier 0 is the whole block's. */
-__device__ inline void named_barrier(unsigned number)
-{
-    asm volatile("bar.sync %0, %1;" ::"r"(number), "n"(GROUP_THREADS) : "memory");
-}
-
+/* Two more kinds of named barrier for one warp group: a predicated one, which costs no branch, and
+ * one like __syncthreads_or. */
 __device__ inline void named_barrier_if(bool wanted, unsigned number)
 {
     asm volatile("{ .reg .pred wanted; setp.ne.s32 wanted, %0, 0; @wanted bar.sync %1, %2; }" ::"r"(

@@ -30,11 +30,11 @@ __device__ void read_inputs(const wni_persistent_plan &plan, int t, bool inside,
         Fragment left = {}, right = {};
         if (inside && plan.task.pixels) {
             uint2 both = reinterpret_cast<const uint2 *>(tile)[index / 2];
-            prefetch_l2(reinterpret_cast<const uint2 *>(tile + to_next) + index / 2);
+            prefetch_to_l2(reinterpret_cast<const uint2 *>(tile + to_next) + index / 2);
             left = unpack_pixels(both.x) * plan.pixel_scale;
             right = unpack_pixels(both.y) * plan.pixel_scale;
         } else if (inside) {
-            prefetch_l2(tile + to_next + index);
+            prefetch_to_l2(tile + to_next + index);
             left = tile[index], right = tile[index + 1];
         }
         x[row] = float4{left.x, left.y, right.x, right.y};

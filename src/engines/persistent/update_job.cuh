@@ -120,7 +120,7 @@ __device__ __forceinline__ bool run_update(ThreadContext &me, const Job &job, co
         constexpr unsigned LINE = 128 / sizeof(float4);
         unsigned size = job.partial_size * (1 + wni_moment_count(&plan.task.rule));
         for (unsigned i = LINE * me.thread_in_group(); i < size; i += LINE * GROUP_THREADS)
-            prefetch_l2(in_scratch(plan, job.update.state + i));
+            prefetch_to_l2(in_scratch(plan, job.update.state + i));
     }
     multiply_macrotile<WNI_UPDATE_OP>(me, job, b, 0, [] {});
     SplitK splits = {job.splits, job.partial_size};
