@@ -62,26 +62,23 @@ typedef struct {
 } job;
 /* clang-format on */
 
+#define INLINED static inline __attribute__((always_inline))
+
 /* wni_offset_along for a run of indices, by counting in place of dividing. */
-static void list_offsets(const wni_nested_axis *axis, int32_t first, int count, int32_t *offsets)
+INLINED void list_offsets(const wni_nested_axis *nested, int32_t first, int count, int32_t *offsets)
 {
-    int32_t inner = first % axis->inner, middle = first / axis->inner % axis->middle;
-    int64_t offset = wni_offset_along(axis, (uint32_t)first);
-    for (int i = 0; i < count; i++) {
-        offsets[i] = (int32_t)offset;
-        offset += axis->strides[2];
-        if (++inner < axis->inner)
-            continue;
-        offset += axis->strides[1] - (int64_t)axis->inner * axis->strides[2];
-        inner = 0;
-        if (++middle < axis->middle)
-            continue;
-        offset += axis->strides[0] - (int64_t)axis->middle * axis->strides[1];
-        middle = 0;
+    const wni_nested_axis axis = *nested;
+    bool plain = axis.inner == 1 && axis.middle == 1;
+    int32_t inner = first % axis.inner, middle = first / axis.inner % axis.middle;
+    int32_t outer = first / axis.inner / axis.middle, stride = axis.strides[plain ? 0 : 2];
+    for (int i = 0; i < count; inner = 0) {
+        int32_t start = outer * axis.strides[0] + middle * axis.strides[1];
+        for (; i < count && (plain || inner < axis.inner); i++, inner++)
+            offsets[i] = start + inner * stride;
+        if (++middle == axis.middle)
+            middle = 0, outer++;
     }
 }
-
-#define INLINED static inline __attribute__((always_inline))
 
 INLINED void pack_row(float *to, const float *from, int64_t stride, int64_t columns, int64_t width)
 {

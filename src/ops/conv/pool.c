@@ -7,30 +7,34 @@
 #include "runtime/parallel.h"
 #include "tensor/tape.h"
 
-/* Each of these two takes one line of windows, or of cells. */
-WNI_VECTORIZED static void pool_line(wni_pool_args a, int32_t image, int32_t y)
+/* A line of windows, or for the transpose of cells, with vectors of channels. */
+WNI_POOL_FORMULA void pool_across(const wni_pool_args *a, bool transposed, int32_t image, int32_t y,
+                                  int32_t first, int lanes)
 {
-    for (int32_t x = 0, c; x < a.shape.across; x++) {
-        for (c = 0; c + WNI_POOL_LANES <= a.shape.channels; c += WNI_POOL_LANES)
-            wni_pool_window(&a, image, y, x, c, WNI_POOL_LANES);
-        if (c < a.shape.channels)
-            wni_pool_window(&a, image, y, x, c, a.shape.channels - c);
-    }
+    const wni_pool_shape *s = &a->shape;
+    for (int32_t x = 0; transposed && x * s->stride < s->width; x++)
+        wni_unpool_cell(a, image, y, x, first, lanes);
+    for (int32_t x = 0; !transposed && x < s->across; x++)
+        wni_pool_window(a, image, y, x, first, lanes);
 }
 
-WNI_VECTORIZED static void unpool_line(wni_pool_args a, int32_t image, int32_t y)
+/* As on the GPU, the usual window gets a copy of the formulas in which its loops unroll. */
+WNI_VECTORIZED static void pool_line(wni_pool_args a, bool transposed, int32_t image, int32_t y)
 {
-    for (int32_t x = 0, c; x * a.shape.stride < a.shape.width; x++) {
-        for (c = 0; c + WNI_POOL_LANES <= a.shape.channels; c += WNI_POOL_LANES)
-            wni_unpool_cell(&a, image, y, x, c, WNI_POOL_LANES);
-        if (c < a.shape.channels)
-            wni_unpool_cell(&a, image, y, x, c, a.shape.channels - c);
-    }
+    wni_pool_args halving = a;
+    halving.shape.size = halving.shape.stride = 2;
+    for (int32_t c = 0; c < a.shape.channels; c += WNI_POOL_LANES)
+        if (a.shape.channels - c < WNI_POOL_LANES)
+            pool_across(&a, transposed, image, y, c, a.shape.channels - c);
+        else if (a.shape.size == 2 && a.shape.stride == 2)
+            pool_across(&halving, transposed, image, y, c, WNI_POOL_LANES);
+        else
+            pool_across(&a, transposed, image, y, c, WNI_POOL_LANES);
 }
 
 typedef struct {
     const wni_pool_args *a;
-    void (*line)(wni_pool_args a, int32_t image, int32_t y);
+    bool transposed;
     int64_t lines; /* of an image */
 } job;
 
@@ -39,7 +43,8 @@ static void run_lines(const void *arguments, const wni_machine *machine, int64_t
     const job *work = arguments;
     (void)machine;
     for (int64_t i = first; i < end; i++)
-        work->line(*work->a, (int32_t)(i / work->lines), (int32_t)(i % work->lines));
+        pool_line(*work->a, work->transposed, (int32_t)(i / work->lines),
+                  (int32_t)(i % work->lines));
 }
 
 static void run_job(job work, const wni_machine *machine)
@@ -52,13 +57,13 @@ static void run_job(job work, const wni_machine *machine)
 static void pool_cpu(const void *arguments, const wni_machine *machine)
 {
     const wni_pool_args *a = arguments;
-    run_job((job){a, pool_line, a->shape.down}, machine);
+    run_job((job){a, false, a->shape.down}, machine);
 }
 
 static void unpool_cpu(const void *arguments, const wni_machine *machine)
 {
     const wni_pool_args *a = arguments;
-    run_job((job){a, unpool_line, wni_ceil_div(a->shape.height, a->shape.stride)}, machine);
+    run_job((job){a, true, wni_ceil_div(a->shape.height, a->shape.stride)}, machine);
 }
 
 static const wni_kernel pool_kernel = {"pool", sizeof(wni_pool_args), pool_cpu,
