@@ -75,7 +75,7 @@ struct WarpContext {
 /* What a thread carries from step to step. All lanes of a warp make each call that waits. */
 struct ThreadContext {
     const wni_persistent_plan &plan;
-    wni_state *state;
+    wni_state *device; /* its error word and its random counter */
     float4 *shared;
     const WarpContext *context = nullptr; /* a pointer, since the matmuls need the registers */
     unsigned lane = read_lane();
@@ -142,7 +142,7 @@ struct ThreadContext {
             load();
             if (++tries % 256 == 0 &&
                 __any_sync(ALL_LANES,
-                           tries >> 24 || *static_cast<volatile int32_t *>(&state->halted))) {
+                           tries >> 24 || *static_cast<volatile int32_t *>(&device->halted))) {
                 fault = WNI_FAULT_STALL;
                 return;
             }
@@ -186,7 +186,7 @@ struct ThreadContext {
         if (fault == WNI_FAULT_LOSS)
             in_scratch<volatile Progress>(plan, plan.progress)->done = t;
         if (fault)
-            wni_raise(state, static_cast<wni_fault_kind>(fault), 0, 0, 0);
+            wni_raise(device, static_cast<wni_fault_kind>(fault), 0, 0, 0);
     }
 };
 

@@ -36,11 +36,11 @@ struct alignas(16) Job {
 
     /* ---- The matmul ---- */
     Prefetch b;
-    int variant;                   /* of multiply(); see is_variant */
-    Strided a;                     /* the tiles of A that this warp multiplies */
-    unsigned b_offset, b_stride;   /* the tiles of B that go with those, in shared memory */
-    unsigned partial, row_sums;    /* where its partial sums go, and the sums of its rows of A */
-    unsigned splits, partial_size; /* of K, and from one split's partial sums to the next's */
+    int variant;                 /* of multiply(); see is_variant */
+    Strided a;                   /* the tiles of A that this warp multiplies */
+    unsigned b_offset, b_stride; /* the tiles of B that go with those, in shared memory */
+    unsigned partial, row_sums;  /* where its partial sums go, and the sums of its rows of A */
+    unsigned splits, split_size; /* how many, and the size of each one's partial sums */
     float scale;
     uint8_t layer;
     bool overlaps;        /* its partial sums overwrite its B */
@@ -49,9 +49,9 @@ struct alignas(16) Job {
 
     /* ---- The epilogue ---- */
     bool has_biases, plain_relu, state_in_shared;
-    Strided out;       /* where it publishes its slots */
-    unsigned extra;    /* its slots' biases; in a backward op or a head, their derivatives */
-    Coord coord, step; /* of the warp's first slot, and from a thread's slot to its next */
+    Strided out;        /* where it publishes its slots */
+    unsigned extra;     /* its slots' biases; in a backward op or a head, their derivatives */
+    Coord coord, apart; /* of the warp's first slot, and from a thread's slot to its next */
     union {
         struct {
             unsigned to_derivatives; /* from an activation's offset to its derivative's */
@@ -147,14 +147,14 @@ __device__ inline void describe_matmul(Job &job, const wni_persistent_plan &plan
 
     unsigned split = context.warp / tall, row = context.warp % tall;
     job.splits = WNI_GROUP_WARPS / tall;
-    job.partial_size = op.partial_size;
+    job.split_size = op.split_size;
     job.a = {tile_offset(op.a, macrotile.row + row, first_k + split),
              job.splits * op.a.column_stride,
              macrotile.row + row < op.m ? count_below(k, split, job.splits) : 0};
     job.b_offset = context.b + min(split, k - 1) * wide * b_tile_size;
     job.b_stride = job.splits * wide * b_tile_size;
-    job.partial = context.partials + split * op.partial_size + row * wide * TILE_SIZE;
-    job.row_sums = context.partials + split * op.partial_size + op.slots + row * TILE_SIDE;
+    job.partial = context.partials + split * op.split_size + row * wide * TILE_SIZE;
+    job.row_sums = context.partials + split * op.split_size + op.slots + row * TILE_SIDE;
     job.scale = op.scale;
     /* The updates above the first layer are off the critical path, and can afford the delay. */
     job.polls_one = (op.kind == WNI_UPDATE_OP && op.layer > 0) ||
@@ -176,9 +176,9 @@ __device__ inline void describe_epilogue(Job &job, const wni_persistent_plan &pl
         first.column / TILE_SIDE < op.n ? min(op.m, macrotile.row + (1 << op.log_tall)) : 0;
     bool transposed = op.kind == WNI_FORWARD_OP && op.layer == 0; /* it has weights x inputs' */
     job.coord = transposed_if(transposed, first);
-    job.step = transposed_if(transposed, Coord{rows_apart * TILE_SIDE, 0});
+    job.apart = transposed_if(transposed, Coord{rows_apart * TILE_SIDE, 0});
     auto slots_in = [&](const wni_scratch_matrix &m) {
-        return Strided{fragment_offset(m, job.coord), fragment_offset(m, job.step) - m.start,
+        return Strided{fragment_offset(m, job.coord), fragment_offset(m, job.apart) - m.start,
                        job.pauses ? 0 : count_below(end_row, first.row / TILE_SIDE, rows_apart)};
     };
     if (op.kind == WNI_FORWARD_OP) {
@@ -186,7 +186,7 @@ __device__ inline void describe_epilogue(Job &job, const wni_persistent_plan &pl
         job.out = slots_in(layer.activations);
         job.forward.to_derivatives = layer.derivatives.start - layer.activations.start;
         job.extra = fragment_offset(layer.biases, {job.coord.column, 0});
-        job.forward.bias_stride = job.step.column / TILE_SIDE * layer.biases.row_stride;
+        job.forward.bias_stride = job.apart.column / TILE_SIDE * layer.biases.row_stride;
         job.forward.columns_left = settings.outputs - 2 * job.coord.column;
         job.plain_relu = settings.activation == WN_RELU && settings.dropout == 0;
     } else if (op.kind == WNI_UPDATE_OP) {

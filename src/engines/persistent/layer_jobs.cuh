@@ -37,7 +37,7 @@ __device__ __forceinline__ bool run_forward(ThreadContext &me, const Job &job, c
     unsigned to = precomputed(job.out.offset + index_in_tile(own) + me.buffer);
     unsigned bias_offset = job.extra + index_in_tile({own.column, 0});
     Fragment biases = multiply_macrotile<WNI_FORWARD_OP>(me, job, b, bias_offset, [] {});
-    SplitK splits = {job.splits, job.partial_size};
+    SplitK splits = {job.splits, job.split_size};
     float scale = job.scale;
     bool plain_relu = job.plain_relu;
     const Fragment *from = me.shared + me.context->partials + swizzle_slot(me.thread_in_group());
@@ -47,7 +47,7 @@ __device__ __forceinline__ bool run_forward(ThreadContext &me, const Job &job, c
     for (int i = 0; i < count; i++, from += GROUP_THREADS) {
         if (i > 0) {
             to += job.out.stride;
-            columns_left -= 2 * job.step.column;
+            columns_left -= 2 * job.apart.column;
             if (transposed) /* else a thread's slots are all in the same columns */
                 biases = me.receive(me.in_buffer(bias_offset += job.forward.bias_stride));
             if (me.fault)
@@ -64,8 +64,8 @@ __device__ __forceinline__ bool run_forward(ThreadContext &me, const Job &job, c
             const wni_task_layer &layer = me.plan.task.layers[job.layer];
             activate(layer.activation, x, y, derivatives);
             if (layer.dropout > 0) {
-                Coord c = job.coord + own + Coord{i * job.step.row, i * job.step.column};
-                mask = mask * dropout_mask(me.plan, me.state, me.t, layer.draws_before,
+                Coord c = job.coord + own + Coord{i * job.apart.row, i * job.apart.column};
+                mask = mask * dropout_mask(me.plan, me.device, me.t, layer.draws_before,
                                            layer.outputs, layer.dropout, c);
             }
         }
@@ -80,7 +80,7 @@ __device__ __forceinline__ bool run_backward(ThreadContext &me, const Job &job, 
     int count = warp_uniform(job.out.count);
     Fragment derivatives =
         multiply_macrotile<WNI_BACKWARD_OP>(me, job, b, job.extra + me.lane, [] {});
-    SplitK splits = {job.splits, job.partial_size};
+    SplitK splits = {job.splits, job.split_size};
     Fragment *to = me.in_buffer(job.out.offset + me.lane);
     const Fragment *from = me.shared + me.context->partials + swizzle_slot(me.thread_in_group());
     if (me.sync_group_or(me.fault))

@@ -97,7 +97,7 @@ static void place_state(wni_persistent_plan *plan, int layer, uint32_t limit)
     wni_persistent_op *op = plan->tables->ops;
     while (op->kind != WNI_UPDATE_OP || op->layer != layer)
         op++;
-    op->state_size = op->partial_size * (uint32_t)(1 + wni_moment_count(&plan->task.rule));
+    op->state_size = op->split_size * (uint32_t)(1 + wni_moment_count(&plan->task.rule));
     uint32_t in_a_block = op->state_size * (uint32_t)wni_ceil_div(op->macrotiles, plan->blocks);
     op->state_in_shared = in_a_block <= spare_shared(plan, limit);
     op->state = op->state_in_shared

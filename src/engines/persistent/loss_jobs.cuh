@@ -53,20 +53,20 @@ __device__ __forceinline__ bool run_loss(ThreadContext &me, const Job &job)
  * A layer with more inputs has several macrotiles for these rows, which all repeat 1 and 2. */
 __device__ __forceinline__ bool run_head(ThreadContext &me, const Job &job, const Prefetcher &b)
 {
-    constexpr unsigned PARTIAL_SIZE = TILE_SIZE + TILE_SIDE;
+    constexpr unsigned SPLIT_SIZE = TILE_SIZE + TILE_SIDE;
     unsigned row = me.thread_in_group() / WNI_TILE;
     FusedLoss<1, 1, 1> loss(me, job.coord.row / TILE_SIDE * WNI_TILE + row, WNI_TILE);
     unsigned column = loss.first_column, own = float_index(row, column);
     const Fragment *biases_from = me.in_buffer(job.head.biases + index_in_tile({column / 2, 0}));
     Fragment biases = load_relaxed(biases_from);
     float *floats = &me.shared->x, &output = loss.outputs[0][0];
-    unsigned deltas = me.context->partials + WNI_GROUP_WARPS * PARTIAL_SIZE;
+    unsigned deltas = me.context->partials + WNI_GROUP_WARPS * SPLIT_SIZE;
     unsigned own_partial =
                  precomputed(4 * (me.context->partials + swizzle_slot(own / 4)) + own % 4),
              own_delta = precomputed(4 * deltas + own);
     bool inside = warp_uniform(job.out.count); /* the warp's 8 inputs are within the matrix */
     unsigned to = precomputed(job.out.offset + me.lane + me.buffer);
-    tf32_split weights; /* step 3's operand B: x and y for outputs 0 to 7, z and w for 8 to 15 */
+    tf32_split weights; /* part 3's operand B: x and y for outputs 0 to 7, z and w for 8 to 15 */
     Fragment derivatives = multiply_macrotile<WNI_HEAD_OP>(me, job, b, job.extra + me.lane, [&] {
         unsigned input = 2 * job.coord.column + me.lane / 4;
         auto weight = [&](unsigned i) {
@@ -82,8 +82,8 @@ __device__ __forceinline__ bool run_head(ThreadContext &me, const Job &job, cons
         return false;
 
     auto two_splits = [&](int i) {
-        return floats[own_partial + 4 * PARTIAL_SIZE * i] +
-               floats[own_partial + 4 * PARTIAL_SIZE * (i + 1)];
+        return floats[own_partial + 4 * SPLIT_SIZE * i] +
+               floats[own_partial + 4 * SPLIT_SIZE * (i + 1)];
     };
     output += (two_splits(0) + two_splits(2)) + (two_splits(4) + two_splits(6));
     if (!loss.compute(me, [&](int, int, float delta) { floats[own_delta] = delta; }))

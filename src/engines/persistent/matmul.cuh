@@ -27,7 +27,7 @@ __device__ inline unsigned swizzle_slot(unsigned slot)
     return slot ^ (slot / WARP & 1);
 }
 
-/* What a lane holds of B for one MMA step along K: a fragment for each tile across. */
+/* What a lane holds of B for 8 terms along K: a fragment for each tile across. */
 template <int WIDE>
 struct BFragments {
     tf32_split across[WIDE];

@@ -1,8 +1,7 @@
-/* Lists the ops of a step for tiles.cu, cuts them into macrotiles and deals those to warp groups.
- */
+/* Lists a step's ops for tiles.cu, cuts them into macrotiles and deals those to warp groups. */
 #include "engines/persistent/layout.h"
 
-/* A macrotile of several tiles may have this much B. With more, the prefetch comes too late. */
+/* A macrotile of several tiles may have this much B. Allowing more gained nothing overall. */
 enum { MAX_B_SIZE = 64 * WNI_TILE_FRAGMENTS };
 
 /* ---- Macrotiles ---- */
@@ -14,7 +13,7 @@ static void cut(wni_persistent_op *op, int log_tall, int log_wide)
     op->macrotiles_across = (int32_t)wni_ceil_div(op->n, 1 << log_wide);
     op->macrotiles = op->macrotiles_across * (int32_t)wni_ceil_div(op->m, 1 << log_tall);
     op->slots = (uint32_t)(WNI_TILE_FRAGMENTS * wni_matmul_width(op)) << log_tall;
-    op->partial_size = op->slots + (WNI_TILE / 2 << log_tall);
+    op->split_size = op->slots + (WNI_TILE / 2 << log_tall);
     op->chunks = 1;
     op->chunk_k = op->k;
 }
@@ -140,8 +139,7 @@ static void add_op(wni_persistent_plan *plan, wni_op_kind kind, int layer, int g
     op->group = group % WNI_GROUPS;
 }
 
-/* A head holds all of the last layer's weights in shared memory, and has no epilogue but the loss.
- */
+/* A head holds all the last layer's weights in shared memory, and its epilogue is the loss. */
 static bool suits_head(const wni_persistent_plan *plan, const uint32_t *area_limits)
 {
     int last = plan->task.layer_count - 1;

@@ -7,6 +7,7 @@
  *     op          one matmul of a training step with its epilogue, or the loss
  *     macrotile   the tiles of an op's result that one warp group computes together
  *     warp group  eight warps with a named barrier of their own (not wgmma's group of four)
+ *     split       one of the parts of K that a macrotile's warps multiply side by side (split-K)
  *     scratch     the engine's global memory, which mostly stays in the L2 cache
  *
  * Every offset, stride and size counts float4s, in scratch and in shared memory alike. */
@@ -67,7 +68,8 @@ typedef struct {
     int32_t macrotiles, macrotiles_across;
     int32_t group, first_block; /* who has the first macrotile; see wni_first_macrotile */
     uint32_t slots;             /* fragments in the result of a macrotile's matmul */
-    uint32_t partial_size;      /* those, and one for each two rows: an update's bias gradients */
+    uint32_t
+        split_size; /* of one split's partial sums: the slots, then an update's bias gradients */
 
     /* If a macrotile's B is too large for shared memory, K is cut into chunks. They are multiplied
      * one after the other, into the same partial sums. */
@@ -78,8 +80,8 @@ typedef struct {
     uint32_t state, state_size; /* the offset of the first macrotile's, and the size of each */
 } wni_persistent_op;
 
-/* The part of a plan that the kernels read only as they start. It is kept in global memory, since
- * CUDA 12.0 allows a kernel only 4 KB of parameters. */
+/* The part of a plan that the kernels read only before and after their steps. It is in global
+ * memory, since CUDA 12.0 allows a kernel only 4 KB of parameters. */
 typedef struct {
     wni_layer_matrices layers[WNI_TASK_LAYERS];
     wni_persistent_op ops[3 * WNI_TASK_LAYERS];
@@ -113,8 +115,7 @@ typedef struct {
 
     /* Scratch starts with two buffers, for even and odd steps, each with all layers' matrices. */
     uint32_t buffer_size;
-    /* Then come arrays with an entry for each step of a launch. stage.cu fills in the first three.
-     */
+    /* Then come arrays with an entry for each step of a launch. Three are staged by stage.cu. */
     wni_scratch_matrix inputs; /* of the first step */
     uint32_t inputs_size;      /* from one step's to the next's */
     uint32_t targets, step_scalars, row_metrics;
@@ -146,11 +147,10 @@ WNI_FORMULA int32_t wni_matmul_width(const wni_persistent_op *op)
     return op->kind == WNI_HEAD_OP ? 1 : 1 << op->log_wide;
 }
 
-/* These two are what a macrotile needs of the work area. A head has one more tile, for its deltas.
- */
+/* These two are what a macrotile needs of the work area. A head adds a tile for its deltas. */
 WNI_FORMULA uint32_t wni_partials_size(const wni_persistent_op *op)
 {
-    return op->partial_size * (WNI_GROUP_WARPS >> op->log_tall) +
+    return op->split_size * (WNI_GROUP_WARPS >> op->log_tall) +
            (op->kind == WNI_HEAD_OP ? WNI_TILE_FRAGMENTS : 0);
 }
 

@@ -29,8 +29,8 @@ struct alignas(16) SharedLayout {
 
 static_assert(sizeof(SharedLayout) + WNI_TASK_LAYERS * sizeof(Shard) <= WNI_MIN_SHARDED_BYTES);
 
-/* Sums each of eight values over a warp; lane i gets sum i / 4. It is a reduce-scatter: at each of
- * the first three steps a lane passes on half of its values and keeps the others, which takes 9
+/* Sums each of eight values over a warp; lane i gets sum i / 4. It is a reduce-scatter: in each of
+ * the first three rounds a lane passes on half of its values and keeps the others, which takes 9
  * shuffles in place of 40. */
 __device__ inline float sum_eight(float (&values)[OUTPUTS], unsigned lane)
 {

@@ -58,7 +58,7 @@ __device__ bool forward(ThreadContext &me, Shard &shard, float (&sums)[WNI_GROUP
     unsigned row = threadIdx.x / OUTPUTS, column = shard.number * OUTPUTS + threadIdx.x % OUTPUTS;
     float mask = column < layer.outputs; /* keeps the padding zero */
     if (layer.dropout > 0 && row < ROWS) {
-        Fragment f = dropout_mask(me.plan, me.state, me.t, layer.draws_before, layer.outputs,
+        Fragment f = dropout_mask(me.plan, me.device, me.t, layer.draws_before, layer.outputs,
                                   layer.dropout, {row / 2, column / 2});
         mask *= row % 2 ? (column % 2 ? f.w : f.z) : (column % 2 ? f.y : f.x);
     }

@@ -30,16 +30,16 @@ __device__ inline void move_state(const ThreadContext &me, const Job &job, bool 
     const wni_layer_matrices matrices = me.plan.tables->layers[job.layer];
     Fragment *state = state_of(me, job);
     Coord c = job.coord + coord_in_tile(me.lane);
-    unsigned slots = job.has_biases ? job.partial_size : job.update.slots;
+    unsigned slots = job.has_biases ? job.split_size : job.update.slots;
     for (unsigned slot = me.thread_in_group(); slot < slots;
-         slot += GROUP_THREADS, c = c + job.step) {
+         slot += GROUP_THREADS, c = c + job.apart) {
         bool bias = slot >= job.update.slots;
         if (bias)
             c = {(job.extra - matrices.biases.start) / TILE_SIZE * TILE_SIDE + me.lane, 0};
         unsigned width = bias ? 1 : layer.inputs;
         for (int a = 0; a <= wni_moment_count(&me.plan.task.rule); a++) {
             float *tensor = (bias ? layer.bias : layer.weight).arrays[a];
-            float *own = &state[a * job.partial_size + slot].x;
+            float *own = &state[a * job.split_size + slot].x;
             for (unsigned i = 0; i < 4; i++) {
                 unsigned row = 2 * c.row + i / 2, column = 2 * c.column + i % 2;
                 bool inside = row < layer.outputs && column < width;
@@ -118,12 +118,12 @@ __device__ __forceinline__ bool run_update(ThreadContext &me, const Job &job, co
     wni_step_sizes sizes = in_scratch<wni_step_scalars>(plan, plan.step_scalars)[me.t].sizes;
     if (!warp_uniform(job.state_in_shared)) {
         constexpr unsigned LINE = 128 / sizeof(float4);
-        unsigned size = job.partial_size * (1 + wni_moment_count(&plan.task.rule));
+        unsigned size = job.split_size * (1 + wni_moment_count(&plan.task.rule));
         for (unsigned i = LINE * me.thread_in_group(); i < size; i += LINE * GROUP_THREADS)
             prefetch_to_l2(in_scratch(plan, job.update.state + i));
     }
     multiply_macrotile<WNI_UPDATE_OP>(me, job, b, 0, [] {});
-    SplitK splits = {job.splits, job.partial_size};
+    SplitK splits = {job.splits, job.split_size};
     unsigned to = job.out.offset + me.lane;
     bool pauses = warp_uniform(job.pauses);
     if (me.sync_group_or(me.fault))
