@@ -2,150 +2,146 @@
  * known. */
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "support/table_flags.h"
+#include "support/whitening.h"
 
-enum { FIRST_ROUND = 32, LAST_ROUND = 1 << 19 };
+enum { ROUNDS = 2, STEPS = 12 };
 
-static double length_of(const wn_tensor *t)
+/* The weights that bring x^T w nearest to y. The rows of x are whitened columns, so the loss curves
+ * alike in every direction, and each step goes four fifths of the remaining way. */
+static wn_tensor *descend(const wn_tensor *x, const wn_tensor *y)
 {
-    return sqrt(wn_item(wn_sum(wn_mul(t, t), WN_ALL)));
-}
-
-/* Finds the w that brings x w nearest to y, with nothing to tune. The rate follows from a bound on
- * the loss's curvature. Nearly dependent columns need high momentum and many steps, and others
- * neither, so each round doubles both. Returns whether a round came that began with next to no
- * gradient and gained nothing. */
-static bool descend(const wn_tensor *x, const wn_tensor *y, wn_tensor *w)
-{
-    wn_context *ctx = wn_context_of(x);
-    wn_tensor *products = wn_matmul_with(x, x, &(wn_matmul_options){.transpose_a = true});
-    double curvature = fmax(1, 2 * length_of(products) / (double)wn_dim(x, 0));
-    bool done = false;
-    for (int steps = FIRST_ROUND; steps <= LAST_ROUND && !done && !wn_error(ctx); steps *= 2) {
-        wn_scope_begin(ctx);
-        wn_tensor *loss = wn_mse(wn_matmul(x, w), y);
-        double before = wn_item(loss);
-        wn_backward(loss);
-        bool flat = length_of(wn_grad(w)) <= 1e-6 * curvature * (1 + length_of(w));
-        wn_zero_grad(WN_TENSORS(w));
-
-        wn_sgd_options options = {
-            .lr = (float)(1 / curvature), .momentum = 1 - 12 / (float)steps, .nesterov = true};
-        wn_optimizer *sgd = wn_sgd(WN_TENSORS(w), &options);
-        wn_record_begin(ctx);
-        wn_backward(wn_mse(wn_matmul(x, w), y));
+    wn_tensor *w = wn_trainable(wn_zeros(wn_context_of(x), WN_SHAPE(wn_dim(x, 0), 1)));
+    float rate = 0.4f * (float)wn_dim(x, 1); /* the loss is a mean over the table's rows */
+    wn_optimizer *sgd = wn_sgd(WN_TENSORS(w), &(wn_sgd_options){.lr = rate});
+    for (int step = 0; step < STEPS; step++) {
+        wn_backward(wn_mse(wn_matmul_with(x, w, &(wn_matmul_options){.transpose_a = true}), y));
         wn_step(sgd);
-        wn_recording *step = wn_record_end(ctx);
-        for (int i = 0; i < steps; i++)
-            wn_replay(step);
-
-        done = flat && wn_item(wn_mse(wn_matmul(x, w), y)) >= before * (1 - 3e-7) - 1e-13;
-        wn_scope_end(ctx);
     }
-    return done;
+    return w;
 }
 
-/* Columns that are nearly dependent fit equally well with very different weights, and the descent
- * then stops wherever it is. So a second one starts far off. Returns which weights it did not find
- * again. */
-static wn_tensor *find_loose(const wn_tensor *x, const wn_tensor *y, const wn_tensor *w,
-                             const wn_tensor *basis)
+static wn_tensor *upload(wn_context *ctx, wn_shape shape, const double *values, float *room)
 {
-    wn_context *ctx = wn_context_of(x);
-    float far = (float)(1 + length_of(w));
-    wn_tensor *other = wn_trainable(wn_add(w, wn_normal(ctx, wn_shape_of(w), 0, far)));
-    descend(x, y, other);
-    wn_tensor *gap = wn_sub(other, w);
-    return wn_greater(wn_abs(basis ? wn_matmul(basis, gap) : gap),
-                      wn_full(ctx, WN_SCALAR, 1e-3f * far));
+    for (int64_t i = 0; i < shape.dims[0] * shape.dims[1]; i++)
+        room[i] = (float)values[i];
+    return wn_tensor_from(ctx, shape, room);
 }
 
-/* Without an intercept, columns keep their means, and large means make them all nearly parallel.
- * This matrix shrinks that one direction, so the descent is no slower. */
-static wn_tensor *shrink_means(const wn_tensor *x)
+/* Adds to the weights, and leaves in y what they do not explain. The device has float32's seven
+ * digits, so a second round fits what the first has left, which is worked out in double. */
+static void solve(wn_context *ctx, const whitening *w, double *y, double *weights, float *room)
 {
-    wn_context *ctx = wn_context_of(x);
-    wn_tensor *means = wn_reshape(wn_mean(x, 0), WN_SHAPE(-1, 1));
-    wn_tensor *places = wn_arange(ctx, wn_dim(x, 1));
-    wn_tensor *identity = wn_equal(places, wn_reshape(places, WN_SHAPE(-1, 1)));
-    double root = hypot(1, length_of(means));
-    return wn_sub(identity, wn_div_scalar(wn_mul(means, wn_transpose(means, 0, 1)),
-                                          (float)(root * (root + 1))));
-}
-
-/* Sets a coefficient for each feature in the file's units, then the intercept, and marks those
- * that the data do not settle. Returns R^2. */
-static double fit(cli *app, const wn_dataset *data, bool intercept, double *found, float *loose,
-                  float *shifts, float *gains)
-{
-    wn_tensor *x = wn_inputs(data), *y = wn_targets(data);
-    wn_context *ctx = wn_context_of(x);
-    int64_t count = wn_input_width(data);
-    wn_feature target = wn_output_feature(data, 0);
-    wn_get(wn_mean(wn_mul(x, x), 0), gains, count);
-    for (int64_t i = 0; i < count; i++) {
-        wn_feature f = wn_input_feature(data, i);
-        shifts[i] = intercept ? 0 : (float)(f.offset / f.scale);
-        /* This evens out rare categories. A constant column adds nothing to an intercept. */
-        gains[i] = gains[i] > 0 ? 1 / sqrtf(gains[i]) : (float)(shifts[i] != 0);
-        if (intercept && f.category && f.column != wn_input_feature(data, i - 1).column)
-            gains[i] = 0; /* a column's first category is the baseline of the others */
+    wn_tensor *x = upload(ctx, WN_SHAPE(w->rank, w->rows), w->q, room);
+    for (int round = 0; round < ROUNDS && w->rank; round++) {
+        wn_get(descend(x, upload(ctx, WN_SHAPE(w->rows, 1), y, room)), room, w->rank);
+        for (int64_t i = 0; i < w->rank; i++) {
+            weights[i] += room[i];
+            add_multiple(y, -room[i], w->q + i * w->rows, w->rows);
+        }
     }
-    x = wn_mul(wn_add(x, wn_tensor_from(ctx, WN_SHAPE(count), shifts)),
-               wn_tensor_from(ctx, WN_SHAPE(count), gains));
-    wn_tensor *basis = intercept ? NULL : shrink_means(x);
-    x = intercept ? wn_concat(WN_TENSORS(x, wn_ones(ctx, wn_shape_of(y))), 1) : wn_matmul(x, basis);
-    y = intercept ? y : wn_add_scalar(y, (float)(target.offset / target.scale));
-
-    wn_tensor *w = wn_trainable(wn_zeros(ctx, WN_SHAPE(count + intercept, 1)));
-    if (!descend(x, y, w) && !wn_error(ctx))
-        cli_fail(app, CLI_FAILURE, "the descent has not converged; %s",
-                 app->options.precision == WN_BF16
-                     ? "bf16 is too coarse for it, so use --precision fp32"
-                     : "are some columns nearly the same?");
-    double spread = wn_item(intercept ? wn_variance(y, WN_ALL, 0) : wn_mean(wn_mul(y, y), WN_ALL));
-    double r2 = spread > 0 ? 1 - wn_item(wn_mse(wn_matmul(x, w), y)) / spread : NAN;
-
-    if (!app->status)
-        wn_get(find_loose(x, y, w, basis), loose, count + intercept);
-    float *weights = shifts;
-    wn_get(intercept ? w : wn_matmul(basis, w), weights, count + intercept);
-    found[count] = intercept ? target.offset + target.scale * weights[count] : 0;
-    for (int64_t i = 0; i < count; i++) {
-        wn_feature f = wn_input_feature(data, i);
-        found[i] = target.scale * weights[i] * gains[i] / f.scale;
-        loose[i] *= gains[i];
-        found[count] -= intercept ? found[i] * f.offset : 0;
-    }
-    return r2;
 }
 
-static void report(cli *app, const wn_dataset *data, const double *found, const float *loose,
-                   double r2)
+/* How a column that is fitted comes from the file's values: (value - centre) * gain. */
+typedef struct {
+    double centre, gain;
+} scaling;
+
+/* Takes every `stride`th feature. With an intercept, the columns are centred and it follows from
+ * their means; without one, they must keep those. */
+static scaling take_column(const float *features, int64_t stride, int64_t rows, wn_feature f,
+                           bool intercept, double *column)
 {
-    int64_t count = wn_input_width(data);
+    double mean = 0, squares = 0;
+    for (int64_t i = 0; i < rows; i++) {
+        mean += column[i] = features[i * stride];
+        squares += column[i] * column[i];
+    }
+    mean /= (double)rows;
+    if (squares == 0 && !intercept && f.offset != 0) { /* a constant can be the user's intercept */
+        f.scale = f.offset;
+        squares = (double)rows;
+    }
+    double shift = intercept ? -mean : f.offset / f.scale,
+           gain = squares > 0 ? 1 / sqrt(squares) : 0;
+    for (int64_t i = 0; i < rows; i++)
+        column[i] = (column[i] + shift) * gain;
+    return (scaling){intercept ? f.offset + mean * f.scale : 0, gain / f.scale};
+}
+
+typedef struct {
+    double *coefficients, intercept, r2; /* in the file's units */
+    bool *unsettled;
+} line;
+
+/* False if the host's memory runs out. */
+static bool fit(wn_context *ctx, const wn_dataset *data, bool intercept, line *found)
+{
+    int64_t rows = wn_rows(data), count = wn_input_width(data);
+    float *room = calloc((size_t)(rows * count), sizeof *room);
+    double *x = calloc((size_t)(rows * count), sizeof *x);
+    double *y = calloc((size_t)(rows + count), sizeof *y);
+    scaling *scalings = calloc((size_t)count, sizeof *scalings);
+    whitening w = {.q = x};
+    bool good = room && x && y && scalings;
+    if (good) {
+        wn_get(wn_targets(data), room, rows);
+        scaling target = take_column(room, 1, rows, wn_output_feature(data, 0), intercept, y);
+        wn_get(wn_inputs(data), room, rows * count);
+        for (int64_t j = 0; j < count; j++) {
+            wn_feature f = wn_input_feature(data, j);
+            /* A column's first category is the baseline of the others. */
+            if (!intercept || !f.category || f.column == wn_input_feature(data, j - 1).column)
+                scalings[j] = take_column(room + j, count, rows, f, intercept, x + j * rows);
+        }
+        good = whiten(&w, x, count, rows) && find_unsettled(&w, found->unsettled);
+        double spread = dot(y, y, rows), *weights = y + rows;
+        solve(ctx, &w, y, weights, room);
+        unwhiten(&w, weights, found->coefficients);
+        found->r2 = spread > 0 ? 1 - dot(y, y, rows) / spread : NAN;
+        found->intercept = target.centre;
+        for (int64_t j = 0; j < count; j++) {
+            found->coefficients[j] *= spread > 0 ? scalings[j].gain / target.gain : 0;
+            found->intercept -= found->coefficients[j] * scalings[j].centre;
+        }
+    }
+    whitening_free(&w);
+    free(scalings);
+    free(y);
+    free(room);
+    return good;
+}
+
+static void report(cli *app, const wn_dataset *data, const line *found)
+{
     const char *target = wn_output_feature(data, 0).column;
-    printf("%s from %lld rows, R^2 %.6f\n", target ? target : "y", (long long)wn_rows(data), r2);
-    printf("%15.8g  intercept\n", found[count]);
+    target = target ? target : "y";
+    cli_print_text(target, strlen(target), "");
+    printf(" from %lld rows, R^2 %.6f\n", (long long)wn_rows(data), found->r2);
+    printf("%15.8g  intercept\n", found->intercept);
     cli_json_number(app, "rows", (double)wn_rows(data));
     cli_json_number(app, "rows_dropped", (double)wn_rows_dropped(data));
-    cli_json_number(app, "intercept", found[count]);
+    cli_json_number(app, "intercept", found->intercept);
     int unsettled = 0;
     cli_json_begin_object(app, "coefficients");
-    for (int64_t i = 0; i < count; i++) {
+    for (int64_t i = 0; i < wn_input_width(data); i++) {
         wn_feature f = wn_input_feature(data, i);
         char name[8192];
         if (f.column)
-            snprintf(name, sizeof name, f.category ? "%s=%s" : "%s", f.column, f.category);
+            snprintf(name, sizeof name, f.category ? "%s=%s" : "%s", f.column,
+                     f.category && !*f.category ? "(missing)" : f.category);
         else
             snprintf(name, sizeof name, "x%d", (int)i);
-        unsettled += loose[i] != 0;
-        printf("%15.8g  %s%s\n", found[i], name, loose[i] != 0 ? "  (unsettled)" : "");
-        cli_json_number(app, name, found[i]);
+        unsettled += found->unsettled[i];
+        printf("%15.8g  ", found->coefficients[i]);
+        cli_print_text(name, strlen(name), "");
+        puts(found->unsettled[i] ? "  (unsettled)" : "");
+        cli_json_number(app, name, found->coefficients[i]);
     }
     cli_json_end(app);
-    cli_json_number(app, "r2", r2);
+    cli_json_number(app, "r2", found->r2);
     cli_json_number(app, "unsettled", unsettled);
     if (unsettled)
         fprintf(
@@ -188,19 +184,15 @@ int main(int argc, char **argv)
     table.format = format_of(format);
     wn_dataset *data = file.count ? wn_read_table(ctx, file.items[0], &table) : generate(ctx);
     size_t terms = (size_t)wn_input_width(data) + 1;
-    double *found = calloc(terms, sizeof *found);
-    float *scratch = calloc(3 * terms, sizeof *scratch);
+    line found = {calloc(terms, sizeof(double)), .unsettled = calloc(terms, sizeof(bool))};
     if (wn_output_width(data) > 1)
         cli_fail(&app, CLI_USAGE, "--target takes one column");
-    else if (!found || !scratch)
+    else if (!found.coefficients || !found.unsettled ||
+             (data && !fit(ctx, data, !no_intercept, &found)))
         cli_fail(&app, CLI_FAILURE, "out of memory");
-    else if (data) {
-        double r2 =
-            fit(&app, data, !no_intercept, found, scratch, scratch + terms, scratch + 2 * terms);
-        if (!wn_error(ctx) && !app.status)
-            report(&app, data, found, scratch, r2);
-    }
-    free(found);
-    free(scratch);
+    else if (!wn_error(ctx))
+        report(&app, data, &found);
+    free(found.coefficients);
+    free(found.unsettled);
     return cli_close(&app, ctx);
 }

@@ -19,14 +19,14 @@
 wn_context *cli_open(cli *app)
 {
 #ifdef WITH_MPI
-    wn_context *ctx = wn_open_mpi(MPI_COMM_WORLD, &app->options);
+    wn_context *ctx = app->ctx = wn_open_mpi(MPI_COMM_WORLD, &app->options);
     cli_json_number(app, "ranks", wn_rank_count(ctx));
     cli_json_string(app, "transport", wn_transport(ctx));
     app->follows = wn_rank(ctx) > 0;
     if (app->follows && freopen("/dev/null", "w", stdout))
         return ctx;
 #else
-    wn_context *ctx = wn_open(&app->options);
+    wn_context *ctx = app->ctx = wn_open(&app->options);
 #endif
     if (!wn_error(ctx) && *wn_device_note(ctx))
         fprintf(stderr, "%s: using the CPU: %s\n", app->program, wn_device_note(ctx));
@@ -46,6 +46,18 @@ void cli_fail(cli *app, int status, const char *format, ...)
     fprintf(stderr, "%s: %s\n", app->program, app->error);
     if (status == CLI_USAGE)
         fprintf(stderr, "Try %s --help.\n", app->program);
+}
+
+void cli_print_text(const char *text, size_t size, const char *but)
+{
+    for (const uint8_t *c = (const uint8_t *)text, *end = c + size; c < end; c++) {
+        bool high = *c == 0xc2 && c + 1 < end && c[1] >> 5 == 4; /* U+0080 to U+009F */
+        c += high;
+        if (high || *c == 0x7f || (*c < ' ' && !strchr(but, *c)))
+            printf("\\x%02x", *c);
+        else
+            putchar(*c);
+    }
 }
 
 /* ---- Ctrl-C ---- */

@@ -35,6 +35,7 @@ typedef struct {
         FLAG_SEED,
         FLAG_FLOAT,
         FLAG_STRING,
+        FLAG_INPUT,
         FLAG_OUTPUT,
         FLAG_CHOICE,
         FLAG_WIDTHS,
@@ -55,6 +56,8 @@ flag flag_int(const char *name, int *value, int least, const char *help);
 /* Takes a finite number from `least` to `most`, which may be INFINITY. */
 flag flag_float(const char *name, float *value, float least, float most, const char *help);
 flag flag_string(const char *name, const char *form, const char **value, const char *help);
+/* A file that the program reads, and so must not write. */
+flag flag_input(const char *name, const char **value, const char *help);
 /* A file that the program writes. cli_parse fails if it cannot be written, or if it is also another
  * such file or one of the arguments, so that no run is lost at its end and no data overwritten. */
 flag flag_output(const char *name, const char **value, const char *help);
@@ -70,7 +73,9 @@ flag flag_arguments(const char *form, cli_list *value, int least, int most, cons
 typedef struct {
     const char *program;
     wn_open_options options; /* the device, the seed, the precision and the threads */
+    wn_context *ctx;         /* from cli_open */
     bool json;
+    bool hushed;  /* the notes of cli_open_for_files are not printed */
     bool follows; /* under MPI, on every rank but the one that prints and writes files */
     int status;
     char error[1024];
@@ -87,6 +92,10 @@ __attribute__((format(printf, 3, 4))) void cli_fail(cli *app, int status, const 
 /* Closes the context, which may be NULL, prints the JSON line if --json was given, and returns the
  * exit status. The line holds "device" and the members below; after a failure, only "error". */
 int cli_close(cli *app, wn_context *ctx);
+
+/* Prints a user's text to stdout, with control characters as \x1b and so on, except those in `but`.
+ * A terminal would obey them. */
+void cli_print_text(const char *text, size_t size, const char *but);
 
 /* After the first call, Ctrl-C or SIGTERM only makes cli_interrupted true, so that the program can
  * save its work. A second Ctrl-C ends it. The JSON line then has "interrupted". */

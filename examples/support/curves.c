@@ -1,7 +1,6 @@
 /* Learning curves as SVG: two panels side by side, each with a logarithmic axis. */
-#include <errno.h>
 #include <math.h>
-#include <string.h>
+#include <stdlib.h>
 
 #include "pictures.h"
 
@@ -108,9 +107,11 @@ void draw_curves(cli *app, const char *path, wn_history run, const char *held_ou
         cli_fail(app, CLI_FAILURE, "cannot draw %s: no epoch was run", path);
         return;
     }
-    FILE *svg = fopen(path, "w");
+    char *text = NULL;
+    size_t size = 0;
+    FILE *svg = open_memstream(&text, &size);
     if (!svg) {
-        cli_fail(app, CLI_FAILURE, "cannot write %s: %s", path, strerror(errno));
+        cli_fail(app, CLI_FAILURE, "out of memory");
         return;
     }
     fprintf(svg,
@@ -133,5 +134,8 @@ void draw_curves(cli *app, const char *path, wn_history run, const char *held_ou
     fputs("</svg>\n", svg);
     bool failed = ferror(svg);
     if (fclose(svg) || failed)
-        cli_fail(app, CLI_FAILURE, "cannot write %s: %s", path, strerror(errno));
+        cli_fail(app, CLI_FAILURE, "out of memory");
+    else
+        wn_write_file(app->ctx, path, text, size);
+    free(text);
 }

@@ -31,6 +31,11 @@ flag flag_string(const char *name, const char *form, const char **value, const c
     return (flag){FLAG_STRING, name, form, help, (void *)value, 0, 0};
 }
 
+flag flag_input(const char *name, const char **value, const char *help)
+{
+    return (flag){FLAG_INPUT, name, "FILE", help, (void *)value, 0, 0};
+}
+
 flag flag_output(const char *name, const char **value, const char *help)
 {
     return (flag){FLAG_OUTPUT, name, "FILE", help, (void *)value, 0, 0};

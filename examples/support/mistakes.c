@@ -1,13 +1,8 @@
 /* A sheet of the images that a classifier got wrong, as PNG. */
-#include <errno.h>
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
-#define STB_IMAGE_WRITE_STATIC
-#define STB_IMAGE_WRITE_IMPLEMENTATION
 #include <stb_easy_font.h>
-#include <stb_image_write.h>
 
 #include "pictures.h"
 
@@ -37,22 +32,6 @@ static void draw_text(sheet *s, int left, int top, char *text)
         fill(s, left + ZOOM * x, top + ZOOM * y, ZOOM * ((int)corners[i][2].x - x),
              ZOOM * ((int)corners[i][2].y - y), 0);
     }
-}
-
-static void write_bytes(void *file, void *bytes, int count)
-{
-    fwrite(bytes, 1, (size_t)count, file);
-}
-
-static bool write_png(const char *path, const sheet *s)
-{
-    FILE *file = fopen(path, "wb");
-    if (!file)
-        return false;
-    bool written =
-        stbi_write_png_to_func(write_bytes, file, s->width, s->height, 1, s->pixels, 0) &&
-        !ferror(file);
-    return !fclose(file) && written;
 }
 
 typedef struct {
@@ -112,8 +91,8 @@ void draw_mistakes(cli *app, const char *path, const wn_model *net, const wn_dat
     sheet s = find_mistakes(&m, net, data) ? draw_sheet(&m) : (sheet){0};
     if (!s.pixels)
         cli_fail(app, CLI_FAILURE, "cannot draw %s", path);
-    else if (!write_png(path, &s))
-        cli_fail(app, CLI_FAILURE, "cannot write %s: %s", path, strerror(errno));
+    else
+        wn_write_image(wn_tensor_from_uint8(app->ctx, WN_SHAPE(s.height, s.width), s.pixels), path);
     free(s.pixels);
     free(m.images);
 }

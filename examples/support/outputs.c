@@ -12,9 +12,29 @@
 /* A file that exists; or the folder of one that does not, and its name there. */
 typedef struct {
     struct stat info;
-    const char *name;
+    char name[NAME_MAX + 1];
     int error; /* why it cannot be written, or 0 */
 } place;
+
+/* Where a link leads whose file is not there yet. */
+static const char *past_links(const char *path, char target[PATH_MAX])
+{
+    char text[PATH_MAX];
+    for (ssize_t size; (size = readlink(path, text, sizeof text)) > 0; path = target) {
+        const char *slash = *text == '/' ? NULL : strrchr(path, '/');
+        size_t folder = slash ? (size_t)(slash + 1 - path) : 0;
+        if (folder + (size_t)size >= PATH_MAX)
+            break;
+        memmove(target, path, folder);
+        snprintf(target + folder, PATH_MAX - folder, "%.*s", (int)size, text);
+    }
+    return path;
+}
+
+static bool is_descriptor(const char *path)
+{
+    return strncmp(path, "/dev/std", 8) == 0 || strncmp(path, "/dev/fd/", 8) == 0;
+}
 
 static place place_of(const char *path)
 {
@@ -25,13 +45,13 @@ static place place_of(const char *path)
         p.error = errno;
     else if (exists && S_ISDIR(p.info.st_mode))
         p.error = EISDIR;
-    if (p.error || (exists && !S_ISREG(p.info.st_mode)))
+    if (p.error || (exists && (!S_ISREG(p.info.st_mode) || is_descriptor(path))))
         return p;
     /* Even a file that exists is written beside itself first. */
-    path = exists && realpath(path, target) ? target : path;
+    path = exists ? (realpath(path, target) ? target : path) : past_links(path, target);
     const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
     snprintf(folder, sizeof folder, "%.*s.", (int)(name - path), path);
-    p.name = exists ? "" : name;
+    snprintf(p.name, sizeof p.name, "%.*s", NAME_MAX, exists ? "" : name);
     if (access(folder, W_OK) != 0 || (!exists && stat(folder, &p.info) != 0))
         p.error = errno;
     return p;
@@ -63,6 +83,10 @@ void check_outputs(cli *app, const flag *flags, int count, cli_list arguments)
             if (output_of(&flags[k]) && is_at(p, output_of(&flags[k])))
                 cli_fail(app, CLI_USAGE, "%s and %s both name %s", flags[k].name, flags[i].name,
                          path);
+        for (int k = 0; k < count; k++)
+            if (flags[k].kind == FLAG_INPUT && *(const char **)flags[k].value &&
+                is_at(p, *(const char **)flags[k].value))
+                cli_fail(app, CLI_USAGE, "%s would overwrite %s", flags[i].name, path);
         for (int k = 0; k < arguments.count; k++)
             if (is_at(p, arguments.items[k]))
                 cli_fail(app, CLI_USAGE, "%s would overwrite %s", flags[i].name, path);

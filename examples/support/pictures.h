@@ -1,5 +1,6 @@
 /* Pictures of a training run. Each does nothing if its path is NULL or a failure stands, and
- * reports a failure of its own through cli_fail. */
+ * reports a failure of its own through cli_fail or the context. A file that cannot be written
+ * whole stays as it was. */
 #ifndef EXAMPLES_PICTURES_H
 #define EXAMPLES_PICTURES_H
 

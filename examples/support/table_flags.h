@@ -6,8 +6,8 @@
 #include "cli.h"
 
 typedef struct {
-    int separator, decimal, dates, header, skip_lines;
-    const char *encoding;
+    int separator, decimal, dates, header, skip_lines, missing;
+    const char *encoding, *missing_values;
 } format_flags;
 
 /* Entries for a table of flags. */
@@ -20,7 +20,11 @@ typedef struct {
         flag_choice("--header", "auto|yes|no", &(f)->header, "whether a row names the columns"),   \
         flag_int("--skip-lines", &(f)->skip_lines, 0, "lines to pass over at the top"),            \
         flag_string("--encoding", "NAME", &(f)->encoding,                                          \
-                    "such as SHIFT_JIS or CP1251; see iconv -l")
+                    "such as SHIFT_JIS or CP1251; see iconv -l"),                                  \
+        flag_choice("--missing", "auto|drop|fill", &(f)->missing,                                  \
+                    "rows that lack a value; auto drops up to half"),                              \
+        flag_string("--missing-values", "A,B", &(f)->missing_values,                               \
+                    "what marks one besides an empty cell; else NA, ? and so on")
 
 wn_table_format format_of(format_flags flags);
 /* cli_open, with "the skip_lines option" printed as "--skip-lines" in errors and notes. */

@@ -9,9 +9,13 @@ WN_BEGIN_API
 
 /* The strings are UTF-8, and last until the data set or model ends, or is trained on other data. */
 typedef struct {
-    const char *column;   /* NULL if nothing is known, and past the last feature */
-    const char *category; /* the text that makes this input 1, or the class's name; else NULL */
-    double offset, scale; /* the value in the file is feature * scale + offset */
+    const char *column; /* NULL if nothing is known, and past the last feature */
+    /* The text that makes this input 1, which is "" for a missing value; or the class's name; else
+     * NULL. */
+    const char *category;
+    /* The value in the file is feature * scale + offset. An input that always reads as 0, such as a
+     * constant or an identifier, has a scale of 1e300. */
+    double offset, scale;
 } wn_feature;
 
 /* `of` is a data set or a model. Pixels have no names. */

@@ -1,5 +1,6 @@
 /* What a model's inputs and outputs stand for, and its answers in those terms. */
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "data/readers.h"
 
@@ -32,18 +33,24 @@ wni_preprocessing *wni_preprocessing_of(wn_context *ctx, const void *holder, boo
     return NULL;
 }
 
+static int compare_to_column(const void *feature, const void *column)
+{
+    int64_t index = *(const int64_t *)feature - ((const wni_column *)column)->first_feature;
+    return (index >= wni_column_features(column)) - (index < 0);
+}
+
 static wn_feature feature_of(const char *call, const void *of, int64_t index, bool input)
 {
     const wni_preprocessing *p = wni_enter(call, of, kind_of(of)) ? held_by(of) : NULL;
     const wni_columns *columns = !p ? NULL : input ? &p->inputs : &p->targets;
-    for (int64_t i = 0; columns && i < columns->count && index >= 0; i++) {
-        const wni_column *c = &columns->items[i];
-        if (index < wni_column_features(c))
-            return (wn_feature){c->name, c->category_count ? c->categories[index] : NULL, c->offset,
-                                c->scale};
-        index -= wni_column_features(c);
-    }
-    return (wn_feature){.scale = 1};
+    if (!columns || index < 0 || index >= wni_columns_features(columns))
+        return (wn_feature){.scale = 1};
+    const wni_column *c =
+        bsearch(&index, columns->items, (size_t)columns->count, sizeof *c, compare_to_column);
+    index -= c->first_feature;
+    if (c->category_count || index)
+        return (wn_feature){c->name, c->category_count ? c->categories[index] : "", 0, 1};
+    return (wn_feature){c->name, NULL, c->offset, c->scale};
 }
 
 wn_feature wn_input_feature(const void *of, int64_t index)

@@ -7,6 +7,8 @@
 
 enum { LONGEST_SIDE = 1 << 16 };
 
+static const char *const date_orders[] = {NULL, "day-first", "month-first"};
+
 static void release(wni_counted *counted)
 {
     wni_preprocessing_release((wni_preprocessing *)counted);
@@ -46,6 +48,7 @@ void wni_preprocessing_release(wni_preprocessing *p)
         return;
     free_columns(&p->inputs);
     free_columns(&p->targets);
+    wni_markers_free(&p->missing);
     free(p);
 }
 
@@ -68,8 +71,9 @@ wni_column *wni_column_add(wn_context *ctx, wni_columns *columns, const char *na
 {
     if (!wni_reserve(ctx, &columns->items, columns->count, sizeof *columns->items))
         return NULL;
+    int64_t before = wni_columns_features(columns);
     wni_column *column = &columns->items[columns->count++];
-    *column = (wni_column){.name = copy_text(ctx, name), .scale = 1};
+    *column = (wni_column){.name = copy_text(ctx, name), .scale = 1, .first_feature = before};
     return column->name ? column : NULL;
 }
 
@@ -91,10 +95,8 @@ bool wni_category_add(wn_context *ctx, wni_column *column, const char *name)
 
 int64_t wni_columns_features(const wni_columns *columns)
 {
-    int64_t features = 0;
-    for (int64_t i = 0; i < columns->count; i++)
-        features += wni_column_features(&columns->items[i]);
-    return features;
+    const wni_column *last = columns->count ? &columns->items[columns->count - 1] : NULL;
+    return last ? last->first_feature + wni_column_features(last) : 0;
 }
 
 int64_t wni_preprocessing_inputs(const wni_preprocessing *p)
@@ -123,17 +125,23 @@ static json_t *append(json_t *array, json_t *item)
     return NULL;
 }
 
-static json_t *column_to_json(const wni_column *column)
+static json_t *texts_to_json(char *const *texts, int64_t count)
 {
-    if (!column->category_count)
-        return json_pack("{ss sI sf sf ss*}", "name", column->name, "position",
-                         (json_int_t)column->position, "offset", column->offset, "scale",
-                         column->scale, "unit", column->unit);
-    json_t *categories = json_array();
-    for (int64_t k = 0; k < column->category_count; k++)
-        categories = append(categories, json_string(column->categories[k]));
-    return json_pack("{ss sI so}", "name", column->name, "position", (json_int_t)column->position,
-                     "categories", categories);
+    json_t *array = json_array();
+    for (int64_t k = 0; k < count; k++)
+        array = append(array, json_string(texts[k]));
+    return array;
+}
+
+static json_t *column_to_json(const wni_column *c)
+{
+    if (c->category_count)
+        return json_pack("{ss sI so}", "name", c->name, "position", (json_int_t)c->position,
+                         "categories", texts_to_json(c->categories, c->category_count));
+    return json_pack("{ss sI sf sf ss* so* ss* ss*}", "name", c->name, "position",
+                     (json_int_t)c->position, "offset", c->offset, "scale", c->scale, "unit",
+                     c->unit, "indicator", c->indicator ? json_true() : NULL, "decimal",
+                     c->decimal ? (char[]){c->decimal, 0} : NULL, "dates", date_orders[c->dates]);
 }
 
 static json_t *columns_to_json(const wni_columns *columns)
@@ -144,6 +152,11 @@ static json_t *columns_to_json(const wni_columns *columns)
     return array;
 }
 
+int wni_preprocessing_version(const wni_preprocessing *p)
+{
+    return p && (p->fills || p->missing.custom) ? 2 : 1;
+}
+
 json_t *wni_preprocessing_to_json(wn_context *ctx, const wni_preprocessing *p)
 {
     json_t *targets = columns_to_json(&p->targets), *json;
@@ -152,22 +165,53 @@ json_t *wni_preprocessing_to_json(wn_context *ctx, const wni_preprocessing *p)
                          p->image.width, "channels", p->image.channels, "brightness",
                          p->image.brightness, "targets", targets);
     else
-        json = json_pack("{so so sI sb}", "inputs", columns_to_json(&p->inputs), "targets", targets,
-                         "file_columns", (json_int_t)p->file_columns, "named", p->named);
+        json = json_pack("{so so sI sb so*}", "inputs", columns_to_json(&p->inputs), "targets",
+                         targets, "file_columns", (json_int_t)p->file_columns, "named", p->named,
+                         "fills", p->fills ? json_true() : NULL);
+    if (p->missing.custom &&
+        json_object_set_new(json, "missing_values",
+                            texts_to_json(p->missing.texts, p->missing.count))) {
+        json_decref(json);
+        json = NULL;
+    }
     if (!json)
         wni_fail(ctx, WN_ERROR_MEMORY, "out of host memory for the preprocessing as JSON");
     return json;
 }
 
+static bool same_texts(char *const *a, char *const *b, int64_t count)
+{
+    while (count && strcmp(a[count - 1], b[count - 1]) == 0)
+        count--;
+    return !count;
+}
+
+/* How cells were spelled does not count. Nor does it that only one side mutes a column, so that a
+ * model from before that rule still takes its own table. */
+static bool same_columns(const wni_columns *first, const wni_columns *second)
+{
+    bool same = first->count == second->count;
+    for (int64_t i = 0; same && i < first->count; i++) {
+        const wni_column *a = &first->items[i], *b = &second->items[i];
+        same = strcmp(a->name, b->name) == 0 && a->position == b->position &&
+               a->indicator == b->indicator && a->category_count == b->category_count &&
+               same_texts(a->categories, b->categories, a->category_count) &&
+               (a->unit && b->unit ? strcmp(a->unit, b->unit) == 0 : a->unit == b->unit) &&
+               (a->scale == WNI_MUTED_SCALE || b->scale == WNI_MUTED_SCALE ||
+                (a->offset == b->offset && a->scale == b->scale));
+    }
+    return same;
+}
+
 bool wni_preprocessing_same(wn_context *ctx, const wni_preprocessing *a, const wni_preprocessing *b)
 {
+    (void)ctx;
     if (a == b || !a || !b)
         return a == b;
-    json_t *first = wni_preprocessing_to_json(ctx, a), *second = wni_preprocessing_to_json(ctx, b);
-    bool same = json_equal(first, second);
-    json_decref(first);
-    json_decref(second);
-    return same;
+    return same_columns(&a->inputs, &b->inputs) && same_columns(&a->targets, &b->targets) &&
+           a->file_columns == b->file_columns && a->named == b->named &&
+           a->image.height == b->image.height && a->image.width == b->image.width &&
+           a->image.channels == b->image.channels && a->image.brightness == b->image.brightness;
 }
 
 bool wni_preprocessing_expect(wn_context *ctx, const wni_preprocessing *p,
@@ -189,6 +233,22 @@ bool wni_preprocessing_expect(wn_context *ctx, const wni_preprocessing *p,
 
 /* ---- From JSON ---- */
 
+static bool numbers_from_json(wn_context *ctx, json_t *json, wni_column *column)
+{
+    const char *unit = NULL, *decimal = "", *dates = "";
+    int indicator = 0;
+    if (json_unpack(json, "{sF sF s?s s?b s?s s?s}", "offset", &column->offset, "scale",
+                    &column->scale, "unit", &unit, "indicator", &indicator, "decimal", &decimal,
+                    "dates", &dates))
+        return false;
+    column->indicator = indicator;
+    column->decimal = *decimal;
+    for (wn_date_order order = WN_DAY_FIRST; order <= WN_MONTH_FIRST; order++)
+        column->dates = strcmp(dates, date_orders[order]) == 0 ? order : column->dates;
+    return column->scale > 0 && strchr(".,", *decimal) &&
+           (!unit || wni_unit_set(ctx, column, unit));
+}
+
 static bool column_from_json(wn_context *ctx, json_t *json, wni_columns *columns)
 {
     const char *name;
@@ -200,11 +260,8 @@ static bool column_from_json(wn_context *ctx, json_t *json, wni_columns *columns
         return false;
     column->position = position;
     json_t *categories = json_object_get(json, "categories");
-    const char *unit = NULL;
     if (!categories)
-        return !json_unpack(json, "{sF sF s?s}", "offset", &column->offset, "scale", &column->scale,
-                            "unit", &unit) &&
-               column->scale > 0 && (!unit || wni_unit_set(ctx, column, unit));
+        return numbers_from_json(ctx, json, column);
     for (size_t k = 0; k < json_array_size(categories); k++) {
         const char *category = json_string_value(json_array_get(categories, k));
         if (!category || !wni_category_add(ctx, column, category))
@@ -241,6 +298,13 @@ static bool table_from_json(wn_context *ctx, json_t *json, wni_preprocessing *p)
     bool valid = columns_from_json(ctx, json_object_get(json, "inputs"), &p->inputs);
     for (int64_t i = 0; i < p->inputs.count; i++)
         valid &= p->inputs.items[i].position < p->file_columns;
+    p->fills = json_is_true(json_object_get(json, "fills"));
+    json_t *markers = json_object_get(json, "missing_values");
+    p->missing.custom = json_is_array(markers);
+    for (size_t i = 0; valid && i < json_array_size(markers); i++) {
+        const char *text = json_string_value(json_array_get(markers, i));
+        valid = text && wni_markers_add(ctx, &p->missing, text);
+    }
     return valid && p->inputs.count > 0;
 }
 
@@ -253,7 +317,8 @@ wni_preprocessing *wni_preprocessing_from_json(wn_context *ctx, json_t *json, co
     bool inputs = image ? image_from_json(image, p) : table_from_json(ctx, json, p);
     bool targets = columns_from_json(ctx, json_object_get(json, "targets"), &p->targets);
     for (int64_t i = 0; i < p->targets.count; i++) /* class names stand alone */
-        targets &= p->targets.count == 1 || !p->targets.items[i].category_count;
+        targets &= (p->targets.count == 1 || !p->targets.items[i].category_count) &&
+                   !p->targets.items[i].indicator;
     if (inputs && targets)
         return p;
     wni_fail(ctx, WN_ERROR_FORMAT, "%s: the description of the model's %s is damaged", path,

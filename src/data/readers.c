@@ -24,12 +24,28 @@ int wni_compare_names(const void *a, const void *b)
     return x != y ? (x > y) - (x < y) : strcmp(first, second);
 }
 
+const char *wni_category_key(const char *text, wni_clean_text *key)
+{
+    double value = number_in(text);
+    snprintf(key->text, sizeof key->text, "%s",
+             fabs(value) < 1e15 ? wni_show_double(value + 0.0).text : text);
+    for (char *c = key->text; *c; c++)
+        *c = (char)(*c >= 'A' && *c <= 'Z' ? *c | 0x20 : *c);
+    return key->text;
+}
+
+int64_t wni_exact_category(const wni_column *column, const char *text)
+{
+    char **found = bsearch(&text, column->categories, (size_t)column->category_count, sizeof text,
+                           wni_compare_names);
+    return found ? found - column->categories : -1;
+}
+
 int64_t wni_find_category(const wni_column *column, const char *text)
 {
-    char **exact = bsearch(&text, column->categories, (size_t)column->category_count, sizeof text,
-                           wni_compare_names);
-    if (exact)
-        return exact - column->categories;
+    int64_t exact = wni_exact_category(column, text);
+    if (exact >= 0)
+        return exact;
     double value = number_in(text);
     for (int64_t k = 0; k < column->category_count; k++)
         if (fabs(value) < 1e15 ? number_in(column->categories[k]) == value

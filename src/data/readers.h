@@ -3,6 +3,7 @@
 #define WNI_READERS_H
 
 #include "data/dataset.h"
+#include "data/names.h"
 #include "data/preprocessing.h"
 #include "io/tensors.h"
 #include "nn/model.h"
@@ -18,6 +19,10 @@ int wni_compare_names(const void *a, const void *b);
 /* The category with this text; failing that, one that differs only in letter case or is the same
  * number; else -1. */
 int64_t wni_find_category(const wni_column *column, const char *text);
+/* Its two steps, for many texts at once: the first, and what texts share that match in the second.
+ */
+int64_t wni_exact_category(const wni_column *column, const char *text);
+const char *wni_category_key(const char *text, wni_clean_text *key);
 
 /* Records an error that gives both sizes, unless the device has room for a file's data. */
 bool wni_expect_room(wn_context *ctx, const char *path, int64_t rows, double row_bytes);

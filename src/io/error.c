@@ -38,6 +38,18 @@ static bool is_text(const uint8_t *data, size_t size)
     return size > 0;
 }
 
+const char *wni_unread_image_kind(const uint8_t *data, size_t size)
+{
+    if (size < 12)
+        return NULL;
+    if (!memcmp(data, "RIFF", 4) && !memcmp(data + 8, "WEBP", 4))
+        return "a WebP image";
+    if (!memcmp(data + 4, "ftypavi", 7) || !memcmp(data + 4, "ftyphei", 7) ||
+        !memcmp(data + 4, "ftypmif1", 8))
+        return "an AVIF or HEIC image";
+    return !memcmp(data, "II*\0", 4) || !memcmp(data, "MM\0*", 4) ? "a TIFF image" : NULL;
+}
+
 const char *wni_file_kind(const uint8_t *data, size_t size)
 {
     static const struct {
@@ -70,7 +82,7 @@ const char *wni_file_kind(const uint8_t *data, size_t size)
         return wni_kind_idx;
     if (size > 2 && data[0] == 0x80 && data[1] >= 2 && data[1] <= 5)
         return "a Python pickle";
-    return is_text(data, size) ? "text" : NULL;
+    return is_text(data, size) ? "text" : wni_unread_image_kind(data, size);
 }
 
 bool wni_file_is_not(const char *path, const wni_file *file, const char *wanted,

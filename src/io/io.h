@@ -37,13 +37,15 @@ typedef struct {
     size_t size;
 } wni_file;
 
-/* Reads on until `file` holds `most` bytes, or all. Content of more than half the machine's memory
- * is refused. Free the data even if this fails. */
+/* Reads on until `file` holds `most` bytes, or all. Content of more than half the memory that the
+ * process may use is refused. Free the data even if this fails. */
 bool wni_reader_append(wni_reader *reader, wni_file *file, size_t most);
 
 /* What content that begins with these bytes is, for a message: "a ZIP archive", "a PNG image",
  * "text" and so on. NULL if it is of no known kind. */
 const char *wni_file_kind(const uint8_t *data, size_t size);
+/* The same if it is an image in a format that is not read, such as WebP; else NULL. */
+const char *wni_unread_image_kind(const uint8_t *data, size_t size);
 /* Three of its answers, to compare by address. */
 extern const char wni_kind_idx[], wni_kind_npy[], wni_kind_safetensors[];
 /* Fails with "PATH is not WANTED: it is KIND", or without the last part if the kind is unknown. */
@@ -52,7 +54,8 @@ bool wni_file_is_not(const char *path, const wni_file *file, const char *wanted,
 
 /* ---- Writing ----
  * The bytes go to a temporary file beside the target, which takes its place once they are on the
- * disk: a kill or a full disk leaves the previous file whole. */
+ * disk: a kill or a full disk leaves the previous file whole. Links stay links. A pipe, a device or
+ * an open descriptor, such as /dev/stdout, is written to directly. */
 
 typedef struct {
     FILE *stream; /* write with stdio and check nothing: wni_writer_commit does */

@@ -3,12 +3,12 @@
 #include <string.h>
 #include <strings.h>
 #include <sys/stat.h>
-#include <unistd.h>
 #include <zlib.h>
 
 #include "io/io.h"
+#include "runtime/quota.h"
 
-enum { BUFFER_BYTES = 1 << 17, LARGEST_STEP = 1 << 30 };
+enum { BUFFER_BYTES = 1 << 17, SMALL_FILE = 1 << 22, LARGEST_STEP = 1 << 30 };
 
 struct wni_reader {
     const char *path;
@@ -131,12 +131,14 @@ void wni_reader_close(wni_reader *reader)
 /* Room follows what the file has delivered, never what a header in it claims. */
 bool wni_reader_append(wni_reader *reader, wni_file *file, size_t most)
 {
-    size_t limit = (size_t)sysconf(_SC_PHYS_PAGES) / 2 * (size_t)sysconf(_SC_PAGESIZE);
+    size_t limit = SMALL_FILE; /* the quota takes some reading itself */
     struct stat info;
     size_t room = fstat(fileno(reader->stream), &info) == 0 ? (size_t)info.st_size + 1 : 1;
     for (room = room > file->size ? room : 4 * file->size;;
          room = room < limit && 4 * room > limit ? limit : 4 * room) {
         room = room < most ? room : most;
+        if (room >= limit && limit == SMALL_FILE)
+            limit = wni_host_memory() / 2;
         uint8_t *data = room <= limit ? realloc(file->data, room + 1) : NULL;
         if (!data)
             return wni_io_fail(reader->error, WN_ERROR_MEMORY,

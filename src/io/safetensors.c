@@ -55,7 +55,7 @@ bool wni_safetensors_parse(wni_archive *archive, wni_io_error *error)
     errno = 0; /* Jansson reports a lack of memory as a fault of the text */
     if (length <= LONGEST_HEADER)
         archive->header = json_loadb((const char *)archive->file.data + 8, length,
-                                     JSON_REJECT_DUPLICATES, &fault);
+                                     JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &fault);
     if (!archive->header && errno == ENOMEM)
         return wni_io_fail_errno(error, "read", archive->path);
     if (!archive->header)

@@ -136,3 +136,19 @@ wn_status wn_write_safetensors(wn_tensors tensors, const char *const *names, con
     wni_parcel_free(&parcel);
     return ctx->status;
 }
+
+wn_status wn_write_file(wn_context *ctx, const char *path, const void *bytes, size_t size)
+{
+    if (!wni_ready(ctx, __func__))
+        return wn_error(ctx);
+    if (!bytes)
+        return wni_fail(ctx, WN_ERROR_ARGUMENT, "the bytes are NULL");
+    wni_io_error error = {0};
+    wni_writer writer;
+    if (!wni_wait(ctx) && !ctx->muted && wni_writer_open(&writer, path, &error)) {
+        fwrite(bytes, 1, size, writer.stream);
+        wni_writer_commit(&writer, &error);
+    }
+    wni_relay(ctx, &error);
+    return ctx->status;
+}

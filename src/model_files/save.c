@@ -77,7 +77,7 @@ static int version_of(const wn_model *model)
     bool old = model->input.rank == 1;
     for (int i = 0; i < model->layer_count; i++)
         old &= model->layers[i].kind <= WNI_LAYER_NORM && model->layers[i].activation <= WN_SILU;
-    return old ? 1 : 2;
+    return old ? wni_preprocessing_version(model->preprocessing) : 2;
 }
 
 void wni_write_model(const wn_model *model, const wni_parcel *parcel, json_t *training,

@@ -122,6 +122,21 @@ class MlpTrain(Case):
         self.assertEqual(self.predict("m", "light.pgm", "--invert")[1][:2], ["light.pgm", "dim"])
         self.call(TRAIN, "set", "--target", 0, status=2)
 
+    def test_convolutions_find_a_bar_anywhere(self) -> None:
+        noise = random.Random(1)
+        for part, count in ("set", 40), ("test", 10):
+            for name, step in ("across", 1), ("down", 12):
+                (self.folder / part / name).mkdir(parents=True)
+                for i in range(count):
+                    pixels, start = bytearray(144), 12 * noise.randrange(8) + noise.randrange(8)
+                    pixels[start : start + 4 * step : step] = b"\xff" * 4
+                    (self.folder / part / name / f"{i}.pgm").write_bytes(b"P5 12 12 255 " + pixels)
+        words = ["--conv", 8, "--hidden", 16, "--lr", 0.01, "--test", "test", "--folds", 2]
+        report = self.report(TRAIN, "set", *words, "--save", "m")
+        self.assertGreaterEqual(report["test_accuracy"], 0.9)
+        self.assertEqual(report["cv_rows"], 80)
+        self.assertEqual(self.predict("m", "set/down/0.pgm")[1][1], "down")
+
     def test_a_failure_leaves_the_saved_model_alone(self) -> None:
         self.write_points()
         (self.folder / "m").write_text("precious")

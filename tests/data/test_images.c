@@ -82,6 +82,34 @@ TEST(one_image_is_written_and_read_as_a_tensor)
     assert_error(WN_ERROR_FORMAT, "it is text");
 }
 
+TEST(a_png_is_turned_by_its_exif_tag_too)
+{
+    size_t size;
+    const char *png = content_of(put_png("a.png", 1, 2, 1, (uint8_t[]){10, 20}), &size);
+    static const char exif[] = "\0\0\0\x1a"
+                               "eXIfII*\0\x08\0\0\0\1\0\x12\1\3\0\1\0\0\0\x08\0\0\0\0\0\0\0crc";
+    char *tagged = memcpy(test_memory(size + sizeof exif), png, 33);
+    memcpy(tagged + 33, exif, sizeof exif);
+    memcpy(tagged + 33 + sizeof exif, png + 33, size - 33);
+    wn_tensor *image = wn_read_image(ctx, put_file("b.png", tagged, size + sizeof exif), NULL);
+    assert_int_equal(wn_dim(image, 0), 2);
+    assert_values(image, 0, 20, 10);
+}
+
+TEST(what_only_has_the_name_of_an_image_is_passed_over)
+{
+    listen_with((wn_open_options){0});
+    put_grey("set/a/1.png", 2, 1);
+    put_grey("set/b/1.png", 2, 2);
+    size_t size;
+    const char *webp = content_of(fixture_path("images/webp-named.jpg"), &size);
+    put_file("set/a/2.jpg", webp, size);
+    assert_int_equal(mkfifo(scratch_path("set/b/2.png"), 0600), 0);
+    assert_int_equal(wn_rows(wn_read_images(ctx, scratch_path("set"), NULL)), 2);
+    assert_true(strstr(notes, "2.jpg is a WebP image") && strstr(notes, "2.png is a named pipe"));
+    assert_non_null(strstr(fault_of(fixture_path("images/cmyk-without-marker.jpg")), "CMYK"));
+}
+
 TEST(sixteen_bits_keep_their_brightness)
 {
     /* Two bytes of grey and alpha are laid out as one grey value of 16 bits. */

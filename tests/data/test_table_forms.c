@@ -135,12 +135,13 @@ TEST(a_header_is_found_or_declared)
     listen_with((wn_open_options){0});
     assert_string_equal(read_text("1,7\n5,3\n"), "column_0=1 column_1=7;column_0=5 column_1=3;");
     assert_note("seems to have no header, so line 1 is data");
-    assert_string_equal(read_as("1,7\n5,3\n", (wn_table_format){.header = WN_HEADER}), "1=5 7=3;");
+    assert_string_equal(read_as("1,7\n5,3\n4,8\n", (wn_table_format){.header = WN_HEADER}),
+                        "1=5 7=3;1=4 7=8;");
     assert_string_equal(read_text("a,a,\n1,2,5\n5,3,1\n"),
                         "a=1 a_1=2 column_2=5;a=5 a_1=3 column_2=1;");
     assert_string_equal(
-        read_as("9:9\nx:y\n1:2\n", (wn_table_format){.separator = ':', .skip_lines = 1}),
-        "x=1 y=2;");
+        read_as("9:9\nx:y\n1:2\n3:5\n", (wn_table_format){.separator = ':', .skip_lines = 1}),
+        "x=1 y=2;x=3 y=5;");
 }
 
 TEST(dates_are_seconds_since_1970)
@@ -186,7 +187,7 @@ TEST(a_damaged_table_is_an_error_that_names_the_cause)
         {"d,y\n2000-02-29,2\n2024-08-31,3\n1900-02-29,4\n", "\"1900-02-29\" is not a date"},
         {"d,y\n2024-01-01,2\n2024-01-02,3\n2024-01-03 10:75,4\n", "10:75\" is not a date"},
         {"d,y\n2024-01-01,2\n2024-01-02,3\n2024-01-03 10:15+,4\n", "15+\" is not a date"},
-        {"x,y\n1,\n,3\n", "every row lacks a value"},
+
         {"x,y\n", "has no rows of data"},
         {"\n\n\n", "has no rows of data"},
         {"", "is empty"},
@@ -199,6 +200,8 @@ TEST(a_damaged_table_is_an_error_that_names_the_cause)
         read_text(cases[i][0]);
         assert_error(WN_ERROR_FORMAT, cases[i][1]);
     }
+    read_as("x,y\n1,\n,3\n", (wn_table_format){.missing = WN_DROP_MISSING});
+    assert_error(WN_ERROR_FORMAT, "every row lacks a value");
     assert_null(wn_read_table(ctx, scratch_path("none.csv"), NULL));
     assert_error(WN_ERROR_FILE, "none.csv");
     assert_null(wn_read_table(ctx, NULL, NULL));

@@ -120,6 +120,35 @@ TEST(a_write_keeps_links_and_permissions)
     assert_int_equal(write_zeros(scratch_path(""), 3), WN_ERROR_FILE);
 }
 
+TEST(a_link_may_lead_to_a_new_file_with_the_longest_name)
+{
+    char name[256] = {0};
+    const char *link = scratch_path("latest");
+    assert_int_equal(symlink(memset(name, 'n', 255), link), 0);
+    assert_int_equal(wn_write_file(ctx, link, "new", 3), WN_OK);
+    struct stat info;
+    assert_true(lstat(link, &info) == 0 && S_ISLNK(info.st_mode));
+    assert_string_equal(content_of(scratch_path(name), NULL), "new");
+    assert_int_equal(symlink("loop", scratch_path("loop")), 0);
+    assert_int_equal(write_zeros(scratch_path("loop"), 3), WN_ERROR_FILE);
+}
+
+TEST(standard_output_is_continued_and_not_replaced)
+{
+    capture_stdout();
+    printf("before ");
+    wn_write_file(ctx, "/dev/stdout", "file", 4);
+    printf(" after");
+    assert_string_equal(captured_stdout(), "before file after");
+}
+
+TEST(metadata_may_hold_a_zero)
+{
+    const char *header = "{\"__metadata__\":{\"note\":\"a\\u0000b\"},"
+                         "\"x\":{\"dtype\":\"F32\",\"shape\":[1],\"data_offsets\":[0,4]}}";
+    assert_values(wn_read_tensor(ctx, put_safetensors("a", header, (float[]){2}, 4), "x"), 0, 2);
+}
+
 TEST(numbers_are_short_and_read_back)
 {
     assert_string_equal(wni_show_float(0.1f).text, "0.1");

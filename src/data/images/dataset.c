@@ -161,6 +161,8 @@ static wn_tensor *label_all(wn_context *ctx, const wni_preprocessing *p, const w
 static wn_dataset *read_images(wn_context *ctx, wni_preprocessing *p, const wni_image_list *list,
                                const char *folder, const wn_image_options *o)
 {
+    for (int i = 0; i < list->impostor_count; i++)
+        wni_tell(ctx, "%s is %s, and is skipped", list->impostors[i].path, list->impostors[i].kind);
     if (list->skipped)
         wni_tell(ctx,
                  "%s: %" PRId64 " files are skipped, such as %s; only PNG, JPEG, BMP, GIF and PNM "

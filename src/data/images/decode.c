@@ -16,6 +16,7 @@ typedef struct {
     int width, height, channels; /* as stored */
     int orientation;             /* EXIF's, from 1 to 8 */
     bool ended;                  /* whether a JPEG has its last marker */
+    bool adobe, four_inks;       /* whether it has Adobe's marker, and four components */
 } image;
 
 static uint32_t number_at(const uint8_t *p, int bytes, bool big_endian)
@@ -83,6 +84,8 @@ static bool read_segments(image *m)
             return marker != 0xc4;
         const uint8_t *body = data + at + 4;
         progressive |= marker == 0xc2;
+        m->adobe |= marker == 0xee && length >= 14 && memcmp(body, "Adobe", 5) == 0;
+        m->four_inks |= marker >= 0xc0 && marker <= 0xc2 && length >= 8 && body[5] == 4;
         if (marker == 0xe1 && length >= 16 && memcmp(body, "Exif\0", 6) == 0)
             m->orientation = orientation_in_tiff(body + 6, length - 8);
         if ((marker == 0xc4 && !defines_tables(body, length - 2, &tables)) ||
@@ -91,6 +94,18 @@ static bool read_segments(image *m)
         at += 1 + length;
     }
     return true;
+}
+
+/* A PNG is chunks, each with a length, a name, a body and a checksum. */
+static int orientation_in_png(const wni_file *file)
+{
+    for (size_t at = 8, length; at + 12 <= file->size; at += 12 + length) {
+        length = number_at(file->data + at, 4, true);
+        if (memcmp(file->data + at + 4, "eXIf", 4) == 0 && length >= 8 &&
+            at + 12 + length <= file->size)
+            return orientation_in_tiff(file->data + at + 8, length);
+    }
+    return 1;
 }
 
 /* The most pixels that one byte can stand for in a file's format, or 0 for an unknown format. */
@@ -175,10 +190,15 @@ static bool open_image(image *m, const char *path, wni_io_error *error)
         return false;
     if (densest(file) == 0)
         return wni_file_is_not(path, file, "a PNG, JPEG, BMP, GIF or binary PNM image", error);
-    m->orientation = 1;
+    m->orientation = *file->data == 0x89 ? orientation_in_png(file) : 1;
     if (*file->data == 0xff && !read_segments(m))
         return wni_io_fail(error, WN_ERROR_FORMAT,
                            "%s is a JPEG whose Huffman tables are missing or damaged", path);
+    if (m->four_inks && !m->adobe)
+        return wni_io_fail(error, WN_ERROR_FORMAT,
+                           "%s is a CMYK JPEG without Adobe's marker, so its colours are not "
+                           "known; convert it to RGB",
+                           path);
     int size = file->size < INT_MAX ? (int)file->size : 0;
     if (!wni_stb_info(file->data, size, &m->width, &m->height, &m->channels))
         return fail_to_decode(path, error);

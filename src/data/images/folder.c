@@ -1,9 +1,11 @@
 /* Listing the images of a folder that holds a folder a class. */
 #include <dirent.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "data/images/image.h"
 #include "data/names.h"
@@ -32,6 +34,20 @@ static bool is_image(const char *name)
     return strrchr(name, '.') && is_among(strrchr(name, '.'), endings);
 }
 
+/* What a file with an image's name is, if that is sound but cannot be read. Else NULL. */
+static const char *other_kind(const char *path, const struct stat *info)
+{
+    if (!S_ISREG(info->st_mode))
+        return S_ISFIFO(info->st_mode) ? "a named pipe (FIFO)" : "a device or a socket";
+    uint8_t start[12];
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return NULL;
+    ssize_t size = read(file, start, sizeof start);
+    close(file);
+    return size > 0 ? wni_unread_image_kind(start, (size_t)size) : NULL;
+}
+
 /* Not alphasort, whose order depends on the locale. */
 static int by_bytes(const struct dirent **a, const struct dirent **b)
 {
@@ -39,9 +55,14 @@ static int by_bytes(const struct dirent **a, const struct dirent **b)
 }
 
 /* Takes the path over. */
-static bool add_file(wni_image_list *list, char *path, bool wanted)
+static bool add_file(wni_image_list *list, char *path, bool wanted, const struct stat *info)
 {
-    if (!wanted) {
+    const char *kind = wanted && info ? other_kind(path, info) : NULL;
+    if (kind && list->impostor_count < (int)(sizeof list->impostors / sizeof *list->impostors)) {
+        list->impostors[list->impostor_count++] = (struct wni_impostor){path, kind};
+        return true;
+    }
+    if (!wanted || kind) {
         if (list->skipped++)
             free(path);
         else
@@ -86,14 +107,15 @@ static void list_folder(wni_image_list *list, const char *folder, int depth, wni
         if (good)
             snprintf(path, size, "%s%s%s", folder, folder[strlen(folder) - 1] == '/' ? "" : "/",
                      name);
-        if (good && stat(path, &info) == 0 && S_ISDIR(info.st_mode)) {
+        bool exists = good && stat(path, &info) == 0;
+        if (exists && S_ISDIR(info.st_mode)) {
             int64_t before = list->count;
             list_folder(list, path, depth + 1, error);
             free(path);
             list->nested |= depth && list->count > before;
             good = depth || list->count == before || add_class(list, name, list->count - before);
         } else if (good) {
-            good = add_file(list, path, depth && is_image(name));
+            good = add_file(list, path, depth && is_image(name), exists ? &info : NULL);
         }
         if (!good)
             wni_io_fail_errno(error, "list", folder);
@@ -108,6 +130,9 @@ bool wni_image_list_read(wni_image_list *list, const char *folder, wni_io_error 
     if (!folder)
         return wni_io_fail(error, WN_ERROR_ARGUMENT, "the folder is NULL");
     list_folder(list, folder, 0, error);
+    if (!list->count && list->impostor_count)
+        wni_io_fail(error, WN_ERROR_FORMAT, "%s has no image that can be read: %s is %s", folder,
+                    list->impostors->path, list->impostors->kind);
     if (!list->count)
         wni_io_fail(
             error, WN_ERROR_FORMAT,
@@ -122,6 +147,8 @@ void wni_image_list_free(wni_image_list *list)
         free(list->paths[i]);
     for (int64_t k = 0; k < list->class_count; k++)
         free(list->classes[k].name);
+    for (int i = 0; i < list->impostor_count; i++)
+        free(list->impostors[i].path);
     free(list->paths);
     free(list->classes);
     free(list->first_skipped);

@@ -30,6 +30,12 @@ typedef struct {
     bool nested;     /* a class's folder holds images in further folders */
     int64_t skipped; /* files that are neither such images nor the system's own */
     char *first_skipped;
+    /* Besides those, the first few that are named like images, and what they are instead. */
+    int impostor_count;
+    struct wni_impostor {
+        char *path;
+        const char *kind;
+    } impostors[5];
 } wni_image_list;
 
 /* Free the list even if this fails. */

@@ -48,8 +48,8 @@ static void fail_to_find(wni_reading *r, const char *name, const char *purpose)
              name, purpose, table->column_count - 1, names, k < table->column_count ? ", ..." : "");
 }
 
-/* Takes the next column of a list. A name may hold commas, so the longest one is tried first. */
-static int64_t take_column(wni_reading *r, const char **list, const char *purpose)
+/* A name may hold commas, so the longest one is tried first. */
+int64_t wni_take_column(wni_reading *r, const char **list, const char *purpose)
 {
     const char *start = *list;
     size_t shortest = strcspn(start, ",");
@@ -75,7 +75,7 @@ static int64_t take_column(wni_reading *r, const char **list, const char *purpos
 
 static void mark(wni_reading *r, uint8_t *roles, const char *list, int role, const char *purpose)
 {
-    for (int64_t k; list && *list && (k = take_column(r, &list, purpose)) >= 0;)
+    for (int64_t k; list && *list && (k = wni_take_column(r, &list, purpose)) >= 0;)
         roles[k] |= (uint8_t)role;
 }
 
@@ -91,7 +91,8 @@ static void bind_target(wni_reading *r, int64_t k, uint8_t role, wn_task task)
 {
     const wni_table_column *column = &r->table.columns[k];
     /* Words among numbers in a target are more likely mistakes than classes. */
-    bool text = (column->kind == WNI_TEXT && !column->mixed) || role & TEXT;
+    bool text = (column->kind == WNI_TEXT && !column->mixed) || role & TEXT ||
+                (column->coded && task != WN_REGRESSION);
     if (text && task == WN_REGRESSION)
         wni_fail(r->ctx, WN_ERROR_FORMAT,
                  "%s: the target, column %" PRId64 " (%.100s), holds text, and regression needs "
@@ -119,13 +120,14 @@ void wni_choose_columns(wni_reading *r, const wn_table_options *o)
         last--;
     for (int64_t k = 0; k < table->column_count; k++)
         if (k != last && !(roles[k] & (IGNORED | TARGET)))
-            bind(r, k, roles[k] & TEXT ? WNI_TEXT : table->columns[k].kind,
+            bind(r, k,
+                 roles[k] & TEXT || table->columns[k].coded ? WNI_TEXT : table->columns[k].kind,
                  (wni_binding){.insisted = roles[k] & TEXT});
     int64_t inputs = r->count;
     if (last >= 0)
         bind_target(r, last, roles[last], o->task);
     for (const char *list = o->target; list && *list && !r->ctx->status;) {
-        int64_t k = take_column(r, &list, "");
+        int64_t k = wni_take_column(r, &list, "");
         if (k >= 0 && roles[k] & TARGET)
             bind_target(r, k, roles[k], o->task);
         if (k >= 0)
@@ -192,6 +194,13 @@ static void expect_same_unit(wni_reading *r, const wni_table_column *now, const 
                  now->unit, then->unit);
 }
 
+unsigned wni_known_style(const wni_column *column)
+{
+    if (column->dates)
+        return 1u << (column->dates == WN_DAY_FIRST ? WNI_DAY_FIRST : WNI_MONTH_FIRST);
+    return column->decimal ? 1u << (column->decimal == ',' ? WNI_COMMA : WNI_POINT) : 0;
+}
+
 void wni_match_columns(wni_reading *r, bool targets)
 {
     const wni_preprocessing *p = r->p;
@@ -215,6 +224,7 @@ void wni_match_columns(wni_reading *r, bool targets)
         }
         used[k] = true;
         expect_same_unit(r, &table->columns[k], column);
+        table->columns[k].preferred = wni_known_style(column);
         bind(r, k, column->category_count ? WNI_TEXT : WNI_NUMBERS,
              (wni_binding){.target = target, .to = column});
     }

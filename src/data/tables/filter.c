@@ -6,6 +6,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "data/folds.h"
 #include "data/tables/pipeline.h"
 
 enum { MOST_CATEGORIES = 1000, FEW_TEXTS = 20 };
@@ -33,8 +34,33 @@ static bool ends_in_id(const char *name)
            (end == name || strchr("_- .", end[-1]) || (*end == 'I' && end[-1] >= 'a'));
 }
 
+static int ascending(const void *a, const void *b)
+{
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+/* Whether a column holds whole numbers that never repeat. Past 2^24 a few may, by rounding. */
+static bool never_repeats(wni_reading *r, const wni_table_column *column, int64_t filled)
+{
+    double *values = wni_calloc(r->ctx, (size_t)r->table.rows, sizeof *values);
+    if (!values)
+        return false;
+    int64_t count = 0, repeats = 0, fractions = 0;
+    for (wni_walk w = {0}; wni_table_next(&r->table, &w);)
+        if (!isnan(w.values[column->slot]))
+            values[count++] = w.values[column->slot];
+    qsort(values, (size_t)count, sizeof *values, ascending);
+    for (int64_t i = 1; i < count; i++) {
+        repeats += values[i] == values[i - 1];
+        fractions += values[i] != floor(values[i]);
+    }
+    bool rounded = values[filled - 1] - values[0] > 0x1p24;
+    free(values);
+    return !fractions && repeats <= (rounded ? count / 50 : 0);
+}
+
 /* Says what is odd about a column, and returns whether it stays. */
-static bool judge(wni_reading *r, const wni_binding *b, trace t)
+static bool judge(wni_reading *r, wni_binding *b, trace t)
 {
     const wni_table *table = &r->table;
     const wni_table_column *column = b->from;
@@ -64,11 +90,19 @@ static bool judge(wni_reading *r, const wni_binding *b, trace t)
     else if (counts_up && is_named_as_row_number(table, column))
         wni_tell(r->ctx, "%s only numbers the rows, and is left out", about);
     else {
-        if (counts_up || (!texts && ends_in_id(column->name)))
+        bool named = !texts && ends_in_id(column->name);
+        if ((b->muted = named && t.filled > 4 && never_repeats(r, column, t.filled)))
+            wni_tell(r->ctx, "%s is named like an identifier and never repeats, so it reads as 0",
+                     about);
+        else if (counts_up || named)
             wni_tell(r->ctx,
                      "%s looks like an identifier; if it is one, list it in the ignore option",
                      about);
-        if (column->mixed && !b->insisted)
+        if (column->coded && !b->insisted)
+            wni_tell(r->ctx,
+                     "%s repeats a few codes, like numbers that end in %s, and is read as text",
+                     about, column->unit);
+        else if (column->mixed && !b->insisted)
             wni_tell(r->ctx, "%s has words among its numbers, and is read as text", about);
         return true;
     }
@@ -98,59 +132,124 @@ void wni_leave_out_columns(wni_reading *r)
     free(traces);
 }
 
-/* Marks the rows that lack a value, and says where the gaps are. */
-static void find_incomplete(wni_reading *r, bool dropping)
+/* The rows that lack a value in some columns. */
+typedef struct {
+    int64_t rows, first_line;
+    char where[200]; /* most of the gaps are */
+} gaps;
+
+/* Looks at the bindings from `first` to `end`, in the rows not yet marked, and may mark those it
+ * finds. */
+static gaps find_gaps(wni_reading *r, int64_t first, int64_t end, bool marking)
 {
     wni_table *table = &r->table;
-    int64_t *gaps = wni_calloc(r->ctx, (size_t)r->count, sizeof *gaps);
-    int64_t worst = 0, first_line = 0, short_rows = 0;
-    for (wni_walk w = {0}; gaps && wni_table_next(table, &w);) {
+    gaps found = {0};
+    int64_t *counts = wni_calloc(r->ctx, (size_t)r->count, sizeof *counts);
+    int64_t worst = 0, short_rows = 0;
+    for (wni_walk w = {0}; counts && wni_table_next(table, &w);) {
+        if (r->parts[w.row] == WNI_DROPPED)
+            continue;
         bool missing = w.is_short;
-        for (int64_t i = 0; i < r->count && !w.is_short; i++)
+        for (int64_t i = first; i < end && !w.is_short; i++)
             if (isnan(w.values[r->bindings[i].from->slot])) {
                 missing = true;
-                worst = ++gaps[i] > gaps[worst] ? i : worst;
+                worst = ++counts[i] > counts[worst] ? i : worst;
             }
-        first_line = missing && !first_line ? w.line : first_line;
+        found.first_line = missing && !found.rows ? w.line : found.first_line;
+        found.rows += missing;
         short_rows += w.is_short;
-        r->parts[w.row] = missing ? WNI_DROPPED : WNI_TRAINED_ON;
-        r->rows[WNI_DROPPED] += missing;
+        r->parts[w.row] = missing && marking ? WNI_DROPPED : WNI_TRAINED_ON;
     }
-    if (first_line) {
-        const wni_table_column *column = r->bindings[worst].from;
-        char most[200];
-        if (gaps[worst] > short_rows)
-            snprintf(most, sizeof most, "%" PRId64 " in column %td (%.100s)", gaps[worst],
-                     column - table->columns, column->name);
-        else
-            snprintf(most, sizeof most, "%" PRId64 " with too few cells", short_rows);
-        if (r->rows[WNI_DROPPED] == table->rows && dropping)
-            wni_fail(r->ctx, WN_ERROR_FORMAT, "%s: every row lacks a value (%s)", table->path,
-                     most);
+    const wni_table_column *column = r->bindings[worst].from;
+    if (counts && counts[worst] > short_rows)
+        snprintf(found.where, sizeof found.where, "%" PRId64 " in column %td (%.100s)",
+                 counts[worst], column - table->columns, column->name);
+    else
+        snprintf(found.where, sizeof found.where, "%" PRId64 " with too few cells", short_rows);
+    free(counts);
+    return found;
+}
+
+static void tell_gaps(wni_reading *r, gaps g, const char *fate, const char *cure)
+{
+    if (g.rows)
         wni_tell(r->ctx,
                  "%s: %" PRId64 " of %" PRId64
                  " rows lack a value and %s: %s; the first is on line "
-                 "%" PRId64,
-                 table->path, r->rows[WNI_DROPPED], table->rows,
-                 dropping ? "are dropped" : "get no prediction", most, first_line);
-    }
-    free(gaps);
+                 "%" PRId64 "%s",
+                 r->table.path, g.rows, r->table.rows, fate, g.where, g.first_line, cure);
 }
 
-void wni_assign_parts(wni_reading *r, const wn_split_options *split)
+/* Settles whether gaps are filled, and marks the rows that cannot be used. No filling helps a row
+ * without its target, or one so short that its cells may be in the wrong columns. */
+static void mark_incomplete(wni_reading *r, bool predicting)
+{
+    int64_t rows = r->table.rows, inputs = r->count;
+    while (r->bindings[inputs - 1].target)
+        inputs--;
+    gaps all = find_gaps(r, 0, r->count, false);
+    gaps beyond_help = all.rows ? find_gaps(r, inputs, r->count, true) : all;
+    int64_t fillable = all.rows - beyond_help.rows;
+    bool forced = !r->missing && !r->p && 2 * fillable > rows - beyond_help.rows;
+    if (!r->missing)
+        r->missing = forced || (r->p && r->p->fills) ? WN_FILL_MISSING : WN_DROP_MISSING;
+    bool fills = r->missing == WN_FILL_MISSING;
+    gaps in_inputs = fillable ? find_gaps(r, 0, inputs, !fills) : (gaps){0};
+    gaps lost = fills ? beyond_help : all;
+    r->rows[WNI_DROPPED] = lost.rows;
+    const char *cure =
+        fillable && !fills ? "; with the missing option set to fill, the gaps are filled" : "";
+    if (lost.rows == rows && !predicting)
+        wni_fail(r->ctx, WN_ERROR_FORMAT, "%s: every row lacks a value (%s)%s", r->table.path,
+                 lost.where, cure);
+    tell_gaps(r, lost, predicting ? "get no prediction" : "are dropped", cure);
+    if (fills)
+        tell_gaps(r, in_inputs,
+                  forced ? "are filled, since dropping them would lose over half" : "are filled",
+                  "");
+}
+
+/* Holds out one stratified fold of the rows that are in use. */
+static void hold_out_fold(wni_reading *r, int folds, int fold)
+{
+    const wni_table_column *target = r->bindings[r->count - 1].from;
+    int64_t rows = 0;
+    /* Threads hand out codes in any order, so a text is known by the row where it first stands. */
+    double *firsts = wni_calloc(r->ctx, json_object_size(target->codes), sizeof *firsts);
+    double *strata = wni_calloc(r->ctx, (size_t)r->table.rows, sizeof *strata);
+    for (wni_walk w = {0}; firsts && strata && wni_table_next(&r->table, &w);) {
+        double value = w.values[target->slot];
+        if (r->parts[w.row] == WNI_DROPPED)
+            continue;
+        if (target->codes && firsts[(size_t)value] == 0)
+            firsts[(size_t)value] = (double)w.row + 1;
+        strata[rows++] = target->codes ? firsts[(size_t)value] : value;
+    }
+    int32_t *dealt = wni_deal_folds(r->ctx, strata, rows, folds, r->ctx->options.seed);
+    for (int64_t i = 0, next = 0; dealt && i < r->table.rows; i++)
+        if (r->parts[i] != WNI_DROPPED)
+            r->rows[r->parts[i] = dealt[next++] == fold ? WNI_HELD_OUT : WNI_TRAINED_ON]++;
+    free(dealt);
+    free(strata);
+    free(firsts);
+}
+
+void wni_assign_parts(wni_reading *r, const wn_table_options *o)
 {
     int64_t rows = r->table.rows;
     if (!(r->parts = wni_calloc(r->ctx, (size_t)rows, 1)))
         return;
-    find_incomplete(r, split);
-    if (!split) {
+    mark_incomplete(r, !o);
+    if (!o) {
         memset(r->parts, WNI_TRAINED_ON, (size_t)rows);
         r->rows[WNI_TRAINED_ON] = rows;
-        return;
+    } else if (o->folds) {
+        hold_out_fold(r, o->folds, o->fold);
+    } else {
+        uint8_t *parts = wni_choose_parts(r->ctx, rows - r->rows[WNI_DROPPED], &o->split, r->rows);
+        for (int64_t i = 0, next = 0; parts && i < rows; i++)
+            if (r->parts[i] != WNI_DROPPED)
+                r->parts[i] = parts[next++];
+        free(parts);
     }
-    uint8_t *parts = wni_choose_parts(r->ctx, rows - r->rows[WNI_DROPPED], split, r->rows);
-    for (int64_t i = 0, next = 0; parts && i < rows; i++)
-        if (r->parts[i] != WNI_DROPPED)
-            r->parts[i] = parts[next++];
-    free(parts);
 }

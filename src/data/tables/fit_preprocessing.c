@@ -12,35 +12,54 @@ enum { MOST_LABELS = 20, ROWS_A_LABEL = 4, LARGEST_LABEL = 1 << 23, MOST_COMPARE
 
 /* Sums of the distances from the first value, so that a large mean costs no digits. */
 typedef struct {
-    double first, sum, squares;
+    double count, first, sum, squares;
 } moments;
 
 static moments *measure(wni_reading *r)
 {
     moments *all = wni_calloc(r->ctx, (size_t)r->table.slots, sizeof *all);
-    bool begun = false;
-    for (wni_walk w = {0}; all && wni_table_next(&r->table, &w);) {
-        if (r->parts[w.row] != WNI_TRAINED_ON)
-            continue;
-        for (int64_t k = 0; k < r->table.slots && !begun; k++)
-            all[k].first = w.values[k];
-        begun = true;
-        for (int64_t k = 0; k < r->table.slots; k++) {
+    for (wni_walk w = {0}; all && wni_table_next(&r->table, &w);)
+        for (int64_t k = 0; r->parts[w.row] == WNI_TRAINED_ON && k < r->table.slots; k++) {
+            if (isnan(w.values[k]))
+                continue;
+            all[k].first = all[k].count++ > 0 ? all[k].first : w.values[k];
             double distance = w.values[k] - all[k].first;
             all[k].sum += distance;
             all[k].squares += distance * distance;
         }
-    }
     return all;
 }
 
-static void standardise(wni_reading *r, const wni_table_column *from, wni_column *column, moments m)
+/* Returns whether it is an input that never varies. A model cannot learn what such a one means, so
+ * it is muted: else its untrained weights would meet any other value that it takes later. */
+static bool standardise(wni_reading *r, const wni_binding *b, wni_column *column, moments m)
 {
-    int64_t rows = r->rows[WNI_TRAINED_ON];
+    const wni_table_column *from = b->from;
     wni_unit_set(r->ctx, column, wni_holds_dates(from) ? WNI_DATE_UNIT : from->unit);
-    double mean = m.sum / (double)rows, deviation = sqrt(m.squares / (double)rows - mean * mean);
-    column->offset = m.first + mean;
-    column->scale = deviation > 1e-14 * fabs(column->offset) ? deviation : 1;
+    column->decimal = (char)(from->styles == 1 << WNI_POINT   ? '.'
+                             : from->styles == 1 << WNI_COMMA ? ','
+                                                              : 0);
+    column->dates = from->styles == 1 << WNI_DAY_FIRST     ? WN_DAY_FIRST
+                    : from->styles == 1 << WNI_MONTH_FIRST ? WN_MONTH_FIRST
+                                                           : WN_FIND_DATE_ORDER;
+    column->indicator = m.count < (double)r->rows[WNI_TRAINED_ON];
+    double rows = fmax(1, m.count), mean = m.sum / rows;
+    double deviation = sqrt(m.squares / rows - mean * mean);
+    column->offset = b->muted ? 0 : m.first + mean;
+    bool varies = deviation > 1e-14 * fabs(column->offset);
+    column->scale = varies && !b->muted ? deviation : b->target ? 1 : WNI_MUTED_SCALE;
+    return !varies && !b->target;
+}
+
+static void tell_constants(wni_reading *r, const wni_binding *first, int64_t count)
+{
+    char others[64] = "";
+    if (count > 1)
+        snprintf(others, sizeof others, "; so do %" PRId64 " more columns", count - 1);
+    if (count)
+        wni_tell(r->ctx,
+                 "%s: column %td (%.100s) never varies in the training rows, and reads as 0%s",
+                 r->table.path, first->from - r->table.columns, first->from->name, others);
 }
 
 static size_t length_before_period(const char *text)
@@ -73,9 +92,14 @@ static void list_categories(wni_reading *r, const wni_binding *b, wni_column *co
     bool *seen = wni_calloc(r->ctx, json_object_size(b->from->codes), sizeof *seen);
     if (!seen)
         return;
-    for (wni_walk w = {0}; wni_table_next(&r->table, &w);)
+    bool gaps = false;
+    for (wni_walk w = {0}; wni_table_next(&r->table, &w);) {
+        double code = w.values[b->from->slot];
         if (r->parts[w.row] <= (b->target ? WNI_HELD_OUT : WNI_TRAINED_ON))
-            seen[(size_t)w.values[b->from->slot]] = true;
+            *(isnan(code) ? &gaps : &seen[(size_t)code]) = true;
+    }
+    if (gaps)
+        wni_category_add(r->ctx, column, "");
     const char *text;
     json_t *code;
     json_object_foreach(b->from->codes, text, code)
@@ -125,6 +149,8 @@ void wni_fit_preprocessing(wni_reading *r, wn_task task)
     moments *all = measure(r);
     wni_preprocessing *p = r->p = wni_preprocessing_new(ctx);
     bool one_target = !r->bindings[r->count - 2].target;
+    const wni_binding *first_constant = NULL;
+    int64_t constants = 0;
     for (int64_t i = 0; i < r->count && all && p && !ctx->status; i++) {
         wni_binding *b = &r->bindings[i];
         wni_column *column =
@@ -134,8 +160,9 @@ void wni_fit_preprocessing(wni_reading *r, wn_task task)
         column->position = b->from - r->table.columns;
         if (b->from->kind == WNI_TEXT)
             list_categories(r, b, column);
-        else if (!(b->target && one_target && task == WN_FIND_TASK && find_labels(r, b, column)))
-            standardise(r, b->from, column, all[b->from->slot]);
+        else if (!(b->target && one_target && task == WN_FIND_TASK && find_labels(r, b, column)) &&
+                 standardise(r, b, column, all[b->from->slot]) && !constants++)
+            first_constant = b;
         if (b->target && column->category_count && !one_target)
             wni_fail(ctx, WN_ERROR_ARGUMENT,
                      "%s: the target %.100s holds classes, so it must be the only one",
@@ -149,24 +176,13 @@ void wni_fit_preprocessing(wni_reading *r, wn_task task)
     free(all);
     if (!p || ctx->status)
         return;
+    tell_constants(r, first_constant, constants);
+    p->fills = r->missing == WN_FILL_MISSING;
+    p->missing = r->markers;
+    r->markers = (wni_markers){0};
     p->named = r->table.header_line > 0;
     p->file_columns = r->table.column_count;
     for (int64_t i = 0; i < r->count; i++)
         r->bindings[i].to =
             r->bindings[i].target ? &p->targets.items[i - p->inputs.count] : &p->inputs.items[i];
-}
-
-void wni_map_categories(wni_reading *r)
-{
-    for (wni_binding *b = r->bindings; b < r->bindings + r->count; b++) {
-        json_t *codes = b->from->codes, *code;
-        if (!codes ||
-            !(b->categories = wni_calloc(r->ctx, json_object_size(codes), sizeof(int32_t))))
-            continue;
-        const char *text;
-        json_object_foreach(codes, text, code)
-        {
-            b->categories[json_integer_value(code)] = (int32_t)wni_find_category(b->to, text);
-        }
-    }
 }

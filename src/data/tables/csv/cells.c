@@ -90,17 +90,22 @@ bool wni_next_cell(wni_cursor *cursor, wni_cell *cell)
     return wni_end_cell(cursor);
 }
 
+size_t wni_unquote(const char *from, size_t size, char *to)
+{
+    size_t count = 0;
+    for (const char *p = from, *end = from + size; p < end; p++) {
+        p += p + 1 < end && p[1] == '"' &&
+             (*p == '"' || (*p == '\\' && (p + 2 == end || p[2] != '"')));
+        to[count++] = *p;
+    }
+    return count;
+}
+
 const char *wni_cell_text(wni_cell cell, wni_clean_text *clean)
 {
+    char *text = clean->text;
     wni_clean(cell.at, cell.size, clean);
-    char *to = cell.quoted ? strchr(clean->text, '"') : NULL;
-    if (!to)
-        return clean->text;
-    to = clean->text;
-    for (const char *p = to; *p; p++) {
-        p += (*p == '"' || *p == '\\') && p[1] == '"' && (*p == '"' || p[2] != '"');
-        *to++ = *p;
-    }
-    *to = '\0';
-    return clean->text;
+    if (cell.quoted && strchr(text, '"'))
+        text[wni_unquote(text, strlen(text), text)] = '\0';
+    return text;
 }

@@ -36,6 +36,8 @@ bool wni_next_cell(wni_cursor *cursor, wni_cell *cell);
 bool wni_end_cell(wni_cursor *cursor);
 /* wni_clean, with the quoting undone. */
 const char *wni_cell_text(wni_cell cell, wni_clean_text *clean);
+/* Undoes the escapes of a quoted cell's content, also in place. Returns the new size. */
+size_t wni_unquote(const char *from, size_t size, char *to);
 /* The length of the whole rows at the start of text that may go on. */
 size_t wni_whole_rows(const char *text, size_t size, char separator);
 
@@ -45,6 +47,9 @@ typedef struct {
     char *data;
     size_t size, capacity;
 } wni_chunk;
+
+/* Makes room for this many bytes in all, and two that end them. */
+bool wni_chunk_reserve(wni_chunk *chunk, size_t size);
 
 typedef struct wni_stream {
     const char *path;
@@ -69,13 +74,41 @@ void wni_stream_close(wni_stream *stream);
 
 /* ---- Values ---- */
 
-/* Ways to read a cell. A column keeps the set of those that fit its sample. */
-enum { WNI_POINT, WNI_COMMA, WNI_DAY_FIRST, WNI_MONTH_FIRST, WNI_STYLES };
-enum { WNI_NUMBER_STYLES = 3 << WNI_POINT, WNI_DATE_STYLES = 3 << WNI_DAY_FIRST };
+typedef struct {
+    double number;             /* for a date, the seconds since 1970 */
+    char unit[WNI_UNIT_BYTES]; /* or "" */
+    bool glued;                /* the unit is letters that follow the digits directly */
+    bool short_year;           /* a date whose year has two digits */
+    bool doubtful; /* a date like 2011-12 or 10.11.12, which may be a season or a code */
+} wni_value;
 
-/* Reads a whole cell in one style: a number as people type it, with its unit or "", or a date as
- * seconds since 1970. */
-bool wni_read_value(const char *text, int style, double *value, char unit[WNI_UNIT_BYTES]);
+/* Reads a whole cell in one style: a number as people type it, or a date. */
+bool wni_read_value(const char *text, int style, wni_value *value);
+/* Whether a value is in this unit, as a bare zero is in any. */
+bool wni_is_in_unit(const wni_value *value, const char *unit);
+
+#define WNI_LARGEST 1e38 /* a float holds the difference of two of these */
+
+typedef struct {
+    char text[200];
+} wni_reason;
+
+/* Reads a cell of a column of numbers or dates, in the styles that the column has left open. If it
+ * cannot, `why` continues a sentence about the cell. */
+bool wni_read_as_column(const wni_table *table, const wni_table_column *column, const char *text,
+                        double *number, wni_reason *why);
+
+/* Where both decimal marks are open and neither is preferred, 1.234 has a point, unless semicolons
+ * separate the cells. */
+static inline bool wni_prefers_point(const wni_table *table, const wni_table_column *column)
+{
+    return column->styles == 1 << WNI_POINT ||
+           (column->styles == WNI_NUMBER_STYLES &&
+            (column->preferred ? column->preferred == 1 << WNI_POINT : table->separator != ';'));
+}
+
+/* The name of the format that text is in, if that is a known one and no table. Else NULL. */
+const char *wni_other_format(const char *text);
 
 void wni_table_page_free(wni_table_page *page);
 
@@ -92,6 +125,7 @@ typedef struct {
 
 /* The first rows of the file that are not blank, split into cells. */
 typedef struct {
+    const wni_markers *markers;
     wni_cell *cells;
     wni_sample_row *rows;
     int64_t cell_count, row_count;

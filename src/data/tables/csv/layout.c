@@ -28,18 +28,18 @@ static content content_of(const layout *l, int64_t row)
 {
     content c = {.counts_up = true};
     wni_clean_text clean;
-    char unit[WNI_UNIT_BYTES];
     for (int64_t k = 0; k < l->sample.width; k++) {
         const char *text = wni_sample_text(&l->sample, row, k, &clean);
-        if (!l->numeric[k] || wni_is_missing(text, WNI_NUMBERS))
+        if (!l->numeric[k] || wni_is_missing(l->table->markers, text, true))
             continue;
-        double value = 0;
-        bool number = false;
-        for (int style = 0; style < WNI_STYLES && !number; style++)
-            number = wni_read_value(text, style, &value, unit) &&
-                     strcmp(unit, l->table->columns[k].unit) == 0;
-        c.first = c.numbers ? c.first : value;
-        c.counts_up &= !number || value == c.first + (double)c.numbers;
+        const wni_table_column *column = &l->table->columns[k];
+        wni_value value;
+        bool number = false; /* a date above numbers is a name */
+        for (int style = 0;
+             style < (wni_holds_dates(column) ? WNI_STYLES : WNI_DAY_FIRST) && !number; style++)
+            number = wni_read_value(text, style, &value) && wni_is_in_unit(&value, column->unit);
+        c.first = c.numbers ? c.first : value.number;
+        c.counts_up &= !number || value.number == c.first + (double)c.numbers;
         c.numbers += number;
         c.words += !number;
     }
@@ -275,13 +275,15 @@ static bool format_is_valid(const wn_table_format *f)
 {
     return (!f->decimal || f->decimal == '.' || f->decimal == ',') && f->skip_lines >= 0 &&
            (!f->separator || strchr("\t ,;|:~^!&*/=@#\x1f\x01", f->separator)) &&
-           (unsigned)f->dates <= WN_MONTH_FIRST && (unsigned)f->header <= WN_NO_HEADER;
+           (unsigned)f->dates <= WN_MONTH_FIRST && (unsigned)f->header <= WN_NO_HEADER &&
+           (unsigned)f->missing <= WN_FILL_MISSING;
 }
 
 bool wni_table_open(wni_table *table, const char *path, const wn_table_format *format,
-                    const char *known_name, bool predicting, wni_io_error *error)
+                    const wni_markers *markers, const char *known_name, bool predicting,
+                    wni_io_error *error)
 {
-    *table = (wni_table){.path = path, .predicting = predicting};
+    *table = (wni_table){.path = path, .markers = markers, .predicting = predicting};
     if (!format_is_valid(format))
         return wni_io_fail(error, WN_ERROR_ARGUMENT,
                            "the table format is not valid: the decimal mark is a point or a comma, "
@@ -295,7 +297,10 @@ bool wni_table_open(wni_table *table, const char *path, const wn_table_format *f
                          format->separator, 1, false};
     while (cursor.line <= format->skip_lines && cursor.at < cursor.end)
         skip_line(&cursor);
-    const char *top = cursor.at;
+    const char *top = cursor.at, *other = format->separator ? NULL : wni_other_format(top);
+    if (other)
+        return wni_io_fail(error, WN_ERROR_FORMAT,
+                           "%s is in %s format, which is not read; convert it to CSV", path, other);
     if (top < cursor.end && strncmp(top, "sep=", 4) == 0 && strchr("\t,;|", top[4]) && top[4]) {
         skip_line(&cursor); /* Excel's hint */
         cursor.separator = (char)(format->separator ? format->separator : top[4]);
@@ -305,7 +310,7 @@ bool wni_table_open(wni_table *table, const char *path, const wn_table_format *f
         wni_ends_line(top[length]) && !cursor.separator)
         cursor.separator = ';'; /* one column, whose commas and spaces separate nothing */
 
-    layout l = {.table = table, .known_name = known_name};
+    layout l = {.table = table, .sample.markers = markers, .known_name = known_name};
     if (wni_sample_split(&l.sample, stream, &cursor, known_name)) {
         l.start = cursor;
         table->separator = cursor.separator;

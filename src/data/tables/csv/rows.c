@@ -12,10 +12,11 @@
 
 #include "data/tables/csv/internal.h"
 #include "runtime/parallel.h"
+#include "runtime/quota.h"
 
 enum { MOST_THREADS = 16 };         /* one reads at a time, which keeps no more busy */
 enum { MOST_CATEGORIES = 1 << 24 }; /* a float holds their codes exactly */
-static const double LARGEST = 1e38; /* and the difference of two of these */
+enum { MOST_BLANK_BYTES = 1 << 26 };
 
 typedef struct {
     wni_table *table;
@@ -24,6 +25,7 @@ typedef struct {
     int64_t failed_page;  /* the first that failed, or -1 */
     int64_t failed_line;
     wni_io_error failure;
+    size_t page_bytes, most_page_bytes, blank_bytes; /* the last: of chunks without a row */
 } shared;
 
 typedef struct {
@@ -35,6 +37,7 @@ typedef struct {
     double *values; /* [capacity, slots] */
     int32_t *lines;
     json_t **codes; /* by slot: the categories of this chunk */
+    wni_chunk kept; /* for the page */
     wni_io_error error;
 } parser;
 
@@ -57,54 +60,17 @@ static json_int_t code_of(json_t *codes, const char *text)
     return known || json_object_set_new_nocheck(codes, text, json_integer(code)) == 0 ? code : -1;
 }
 
-/* Where both decimal marks are open, 1.234 has a point, unless semicolons separate the cells. */
-static bool prefers_point(const wni_table *table, const wni_table_column *column)
-{
-    return column->styles == 1 << WNI_POINT ||
-           (column->styles == WNI_NUMBER_STYLES && table->separator != ';');
-}
-
-static bool read_typed(parser *p, const wni_table_column *column, const char *text, double *value)
-{
-    bool dates = wni_holds_dates(column), found = false;
-    for (int style = 0; style < WNI_STYLES; style++) {
-        double reading;
-        char unit[WNI_UNIT_BYTES];
-        if (!(column->styles >> style & 1) || !wni_read_value(text, style, &reading, unit) ||
-            strcmp(unit, column->unit) != 0)
-            continue;
-        if (found && reading != *value)
-            return bad_cell(p, column, text,
-                            dates
-                                ? "may have the day or the month first; set the dates option"
-                                : "may have a decimal or a thousands mark; set the decimal option");
-        found = true;
-        *value = reading;
-        if (strchr(text, '.') && prefers_point(p->table, column))
-            break;
-    }
-    if (found)
-        return fabs(*value) <= LARGEST || bad_cell(p, column, text, "is too large for float32");
-    if (p->table->predicting)
-        return bad_cell(p, column, text,
-                        dates ? "is not a date like the column's others"
-                              : "is not a number like the column's others");
-    return bad_cell(p, column, text,
-                    dates
-                        ? "is not a date like the column's others; correct it or ignore the column"
-                        : "is not a number like the column's others; correct it, ignore the "
-                          "column or list it in the text option");
-}
-
 static bool read_cell(parser *p, const wni_table_column *column, wni_cell cell, double *value)
 {
     wni_clean_text clean;
     const char *text = wni_cell_text(cell, &clean);
     *value = NAN;
-    if (wni_is_missing(text, column->kind))
+    if (wni_is_missing(p->table->markers, text, column->kind == WNI_NUMBERS))
         return true;
+    wni_reason why;
     if (column->kind == WNI_NUMBERS)
-        return read_typed(p, column, text, value);
+        return wni_read_as_column(p->table, column, text, value, &why) ||
+               bad_cell(p, column, text, why.text);
     *value = (double)code_of(p->codes[column->slot], text);
     return *value >= 0 || out_of_memory(p);
 }
@@ -120,9 +86,9 @@ static bool read_plain(parser *p, const wni_table_column *column, double *value,
         at++;
     bool quoted = *at == '"',
          comma = column->styles == 1 << WNI_COMMA && (quoted || separator != ',');
-    char mark = (char)(comma ? ',' : prefers_point(p->table, column) ? '.' : '"');
+    char mark = (char)(comma ? ',' : wni_prefers_point(p->table, column) ? '.' : '"');
     const char *end = wni_plain_number(at + quoted, mark, value);
-    if (!end || (quoted && *end++ != '"') || fabs(*value) > LARGEST)
+    if (!end || (quoted && *end++ != '"') || fabs(*value) > WNI_LARGEST)
         return false;
     if (*end != separator && !wni_ends_line(*end))
         return false;
@@ -143,6 +109,31 @@ static bool add_row(parser *p)
     return (values && lines) || out_of_memory(p);
 }
 
+/* Splits the row at the cursor once more, to copy the cells of the kept columns. */
+static void keep_cells(parser *p, wni_cursor cursor)
+{
+    wni_chunk *kept = &p->kept;
+    bool more = true;
+    for (int64_t k = 0; k < p->table->column_count; k++) {
+        wni_cell cell = {"", 0, false};
+        more = more && wni_next_cell(&cursor, &cell);
+        if (!p->table->columns[k].kept)
+            continue;
+        size_t size = strnlen(cell.at, cell.size);
+        while (!cell.quoted && size && (uint8_t)cell.at[size - 1] <= ' ')
+            size--;
+        if (!wni_chunk_reserve(kept, kept->size + size)) {
+            out_of_memory(p);
+            return;
+        }
+        char *to = kept->data + kept->size;
+        memcpy(to, cell.at, size);
+        size = cell.quoted ? wni_unquote(to, size, to) : size;
+        to[size] = '\0';
+        kept->size += size + 1;
+    }
+}
+
 static bool parse_row(parser *p)
 {
     const wni_table *table = p->table;
@@ -151,6 +142,7 @@ static bool parse_row(parser *p)
     double *row = p->values + p->rows * table->slots, unused;
     int64_t count = 0, reach = 0;
     bool quoted = *p->cursor.at == '"';
+    wni_cursor start = p->cursor;
     p->row_line = p->cursor.line;
     for (bool more = true; more; count++) {
         bool wanted = count < table->column_count && table->columns[count].kind != WNI_SKIPPED;
@@ -167,6 +159,8 @@ static bool parse_row(parser *p)
             if (wanted)
                 read_cell(p, column, cell, value);
         }
+        if (column->kind == WNI_NUMBERS && wanted && wni_is_missing_number(table->markers, *value))
+            *value = NAN;
         reach = cell.size ? count + 1 : reach;
     }
     bool is_short = count < table->least_cells;
@@ -181,7 +175,10 @@ static bool parse_row(parser *p)
         if (table->columns[k].kind != WNI_SKIPPED)
             row[table->columns[k].slot] = NAN;
     p->lines[p->rows] = (int32_t)(is_short ? ~p->row_line : p->row_line);
-    p->rows += reach > 0 || (table->predicting && (count > 1 || quoted));
+    bool counts = reach > 0 || (table->predicting && (count > 1 || quoted));
+    if (counts && table->kept_count)
+        keep_cells(p, start);
+    p->rows += counts;
     return !p->error.status;
 }
 
@@ -241,7 +238,7 @@ static bool pack(parser *p, wni_table_page *page)
     float *offsets = (float *)(origins + slots);
     int32_t *lines = (int32_t *)(offsets + rows * slots);
     for (size_t k = 0; k < slots; k++)
-        origins[k] = 2 * LARGEST;
+        origins[k] = 2 * WNI_LARGEST;
     for (const double *row = p->values; row < p->values + rows * slots; row += slots)
         for (size_t k = 0; k < slots; k++)
             origins[k] = fabs(row[k]) < fabs(origins[k]) ? row[k] : origins[k];
@@ -250,7 +247,9 @@ static bool pack(parser *p, wni_table_page *page)
             offsets[i * slots + k] = (float)(p->values[i * slots + k] - origins[k]);
         lines[i] = p->lines[i];
     }
-    *page = (wni_table_page){p->rows, 0, p->cursor.line, origins, offsets, lines, bytes};
+    *page = (wni_table_page){p->rows, 0,     p->cursor.line, origins,     offsets,
+                             lines,   bytes, p->kept.data,   p->kept.size};
+    p->kept = (wni_chunk){0};
     return true;
 }
 
@@ -276,7 +275,7 @@ static int64_t take_chunk(shared *s, parser *p, bool *last)
 static void parse_chunk(shared *s, parser *p, bool last, wni_table_page *page)
 {
     const wni_table *table = s->table;
-    p->rows = 0;
+    p->rows = p->row_line = 0;
     p->cursor =
         (wni_cursor){p->chunk.data, p->chunk.data + p->chunk.size, table->separator, 0, false};
     bool good = (p->codes = p->codes ? p->codes : calloc(table->slots, sizeof(json_t *)));
@@ -285,6 +284,10 @@ static void parse_chunk(shared *s, parser *p, bool last, wni_table_page *page)
             good = (p->codes[table->columns[k].slot] = json_object());
     good = good || out_of_memory(p);
     while (good && p->cursor.at < p->cursor.end) {
+        if (*p->cursor.at == '\n') {
+            p->cursor.at++, p->cursor.line++;
+            continue;
+        }
         if (last && p->rows > 1 && at_totals(p->cursor)) {
             s->total_line = p->cursor.line;
             break;
@@ -299,6 +302,19 @@ static void parse_chunk(shared *s, parser *p, bool last, wni_table_page *page)
         }
     if (good)
         pack(p, page);
+}
+
+/* A small gzip file can expand without end, so what it delivers is counted as it comes. */
+static void count_page(shared *s, parser *p, const wni_table_page *page)
+{
+    s->blank_bytes += page->rows ? 0 : p->chunk.size;
+    s->page_bytes += page->bytes;
+    if (s->blank_bytes > MOST_BLANK_BYTES)
+        wni_io_fail(&p->error, WN_ERROR_FORMAT, ": the file has over %d MiB of blank lines",
+                    MOST_BLANK_BYTES >> 20);
+    else if (s->page_bytes > s->most_page_bytes)
+        wni_io_fail(&p->error, WN_ERROR_MEMORY,
+                    ": the rows so far fill the host's memory (%zu MiB)", s->page_bytes >> 20);
 }
 
 /* What each thread does. */
@@ -316,6 +332,7 @@ static void work(const void *arguments, const wni_machine *machine, int64_t firs
         parse_chunk(s, &p, last, &page);
         pthread_mutex_lock(&s->lock);
         s->table->pages[index] = page;
+        count_page(s, &p, &page);
         if (p.error.status && (s->failed_page < 0 || index < s->failed_page)) {
             s->failed_page = index;
             s->failed_line = p.row_line;
@@ -326,6 +343,7 @@ static void work(const void *arguments, const wni_machine *machine, int64_t firs
     for (int64_t k = 0; p.codes && k < s->table->slots; k++)
         json_decref(p.codes[k]);
     free(p.codes);
+    free(p.kept.data);
     free(p.chunk.data);
     free(p.values);
     free(p.lines);
@@ -336,6 +354,7 @@ bool wni_table_load(wni_table *table, int threads, wni_io_error *error)
     for (int64_t k = 0; k < table->column_count; k++) {
         wni_table_column *column = &table->columns[k];
         column->slot = column->kind == WNI_SKIPPED ? -1 : table->slots++;
+        table->kept_count += column->kept;
         if (column->kind == WNI_TEXT && !(column->codes = json_object()))
             return wni_io_fail_errno(error, "read", table->path);
     }
@@ -343,7 +362,8 @@ bool wni_table_load(wni_table *table, int threads, wni_io_error *error)
         return wni_io_fail(error, WN_ERROR_ARGUMENT, "every column of %s is ignored", table->path);
     if (!(table->values = calloc((size_t)table->slots, sizeof(double))))
         return wni_io_fail_errno(error, "read", table->path);
-    shared s = {table, PTHREAD_MUTEX_INITIALIZER, .total_line = -1, .failed_page = -1};
+    shared s = {table, PTHREAD_MUTEX_INITIALIZER, .total_line = -1, .failed_page = -1,
+                .most_page_bytes = wni_host_memory() / 8 * 7};
     threads = table->stream->ended ? 1 : (int)wni_min(threads, MOST_THREADS);
     wni_parallel_for_once(threads, threads, work, &s);
     pthread_mutex_destroy(&s.lock);
@@ -359,32 +379,4 @@ bool wni_table_load(wni_table *table, int threads, wni_io_error *error)
         line += table->pages[i].line_count;
     }
     return !error->status;
-}
-
-bool wni_table_next(wni_table *table, wni_walk *walk)
-{
-    wni_table_page *page = table->pages + walk->page;
-    for (; walk->page < table->page_count && walk->taken == page->rows; walk->page++, page++) {
-        walk->taken = 0;
-        if (walk->last_pass)
-            wni_table_page_free(page);
-    }
-    if (walk->page == table->page_count)
-        return false;
-    const float *offsets = page->offsets + walk->taken * table->slots;
-    for (int64_t k = 0; k < table->slots; k++)
-        table->values[k] = page->origins[k] + offsets[k];
-    int32_t line = page->lines[walk->taken++];
-    walk->is_short = line < 0;
-    walk->line = page->first_line + (line < 0 ? ~line : line);
-    walk->row = walk->passed++;
-    walk->values = table->values;
-    return true;
-}
-
-void wni_table_page_free(wni_table_page *page)
-{
-    if (page->origins)
-        munmap(page->origins, page->bytes);
-    page->origins = NULL;
 }

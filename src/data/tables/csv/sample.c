@@ -1,5 +1,4 @@
-/* The start of a file, split into cells, and what it tells of the separator and the columns. */
-#include <math.h>
+/* The start of a file, split into cells, and what it tells of the separator. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -91,9 +90,9 @@ bool wni_sample_holds(const wni_sample *sample, int64_t row, const char *text)
 static double merit(const wni_sample *sample, const char *known_name)
 {
     bool named = false;
-    double rows = 0, regular = 0, cells = 1e-9, numbers = 0, value;
+    double rows = 0, regular = 0, cells = 1e-9, numbers = 0;
     wni_clean_text clean;
-    char unit[WNI_UNIT_BYTES];
+    wni_value value;
     for (int64_t i = 0; i < sample->row_count; i++) {
         bool fits = sample->rows[i].count == sample->width;
         regular += fits;
@@ -101,9 +100,9 @@ static double merit(const wni_sample *sample, const char *known_name)
         rows += regular > 0 && sample->rows[i].count > 1; /* not titles and footnotes */
         for (int64_t k = 0; fits && k < sample->width && k < TRIAL_COLUMNS; k++) {
             const char *text = wni_sample_text(sample, i, k, &clean);
-            bool number = wni_is_missing(text, WNI_NUMBERS);
+            bool number = wni_is_missing(sample->markers, text, true);
             for (int style = 0; style < WNI_STYLES && !number; style++)
-                number = wni_read_value(text, style, &value, unit);
+                number = wni_read_value(text, style, &value);
             numbers += number;
             cells++;
         }
@@ -136,68 +135,4 @@ bool wni_sample_split(wni_sample *sample, const wni_stream *stream, wni_cursor *
         }
     }
     return split(sample, stream, *cursor, INT64_MAX);
-}
-
-/* ---- Columns ---- */
-
-typedef struct {
-    int64_t cells;            /* that are not missing */
-    int64_t fits[WNI_STYLES]; /* how many of them each style reads, with the column's unit */
-    int64_t lead;             /* of the column's unit over all others, in a majority vote */
-    bool fractions, other_unit;
-} census;
-
-static void count_cell(census *t, const char *text, wni_table_column *column, bool voting)
-{
-    double value;
-    char unit[WNI_UNIT_BYTES];
-    bool number = false;
-    t->cells++;
-    for (int style = 0; style < WNI_STYLES && (style < WNI_DAY_FIRST || !number); style++) {
-        if (!wni_read_value(text, style, &value, unit))
-            continue;
-        if (voting && !number && !t->lead)
-            memcpy(column->unit, unit, sizeof unit);
-        bool same = strcmp(unit, column->unit) == 0;
-        t->lead += number ? 0 : same ? 1 : -1;
-        t->other_unit |= !same;
-        t->fits[style] += same;
-        number = style < WNI_DAY_FIRST;
-        t->fractions |= !number || value != floor(value);
-    }
-}
-
-static census count_column(const wni_sample *sample, int64_t from, int64_t index,
-                           wni_table_column *column, bool voting)
-{
-    census t = {0};
-    wni_clean_text clean;
-    for (int64_t i = from; i < sample->row_count; i++) {
-        const char *text = wni_sample_text(sample, i, index, &clean);
-        if (sample->rows[i].count >= sample->width && !wni_is_missing(text, WNI_NUMBERS))
-            count_cell(&t, text, column, voting);
-    }
-    return t;
-}
-
-void wni_sample_classify(const wni_sample *sample, int64_t from, int64_t index,
-                         wni_table_column *column)
-{
-    *column = (wni_table_column){0};
-    census t = count_column(sample, from, index, column, true);
-    if (t.other_unit)
-        t = count_column(sample, from, index, column, false);
-    int64_t best = 0;
-    for (int style = 0; style < WNI_STYLES; style++)
-        best = t.fits[style] > best ? t.fits[style] : best;
-    for (int style = 0; style < WNI_STYLES; style++)
-        column->styles |= (unsigned)(t.fits[style] == best) << style;
-    if (column->styles & WNI_NUMBER_STYLES)
-        column->styles &= WNI_NUMBER_STYLES;
-    /* A few words among numbers are mistakes, which loading reports. Many among whole numbers are
-     * codes, such as 2, 3, 4, 5more. */
-    int64_t words = t.cells - best;
-    column->mixed = words <= best && words > 2 && 8 * words > t.cells && !t.fractions;
-    column->kind = words > best || column->mixed ? WNI_TEXT : WNI_NUMBERS;
-    column->blank = !t.cells;
 }

@@ -7,15 +7,20 @@
 
 enum { CHUNK_BYTES = 1 << 20, LONGEST_ROW = 1 << 26, SAMPLE_LINES = 16 };
 
+bool wni_chunk_reserve(wni_chunk *chunk, size_t size)
+{
+    if (size + 2 <= chunk->capacity)
+        return true;
+    size += size / 4 + 2;
+    char *data = realloc(chunk->data, size);
+    if (data)
+        *chunk = (wni_chunk){data, chunk->size, size};
+    return data;
+}
+
 static bool make_room(wni_stream *stream, wni_chunk *chunk, size_t size)
 {
-    size += 2; /* for seal() */
-    char *data = size > chunk->capacity ? realloc(chunk->data, size) : chunk->data;
-    if (!data)
-        return wni_io_fail_errno(stream->error, "read", stream->path);
-    chunk->data = data;
-    chunk->capacity = size > chunk->capacity ? size : chunk->capacity;
-    return true;
+    return wni_chunk_reserve(chunk, size) || wni_io_fail_errno(stream->error, "read", stream->path);
 }
 
 /* The line feed lets every scan stop at a line end without watching the size. */

@@ -1,4 +1,4 @@
-/* What a cell stands for: a number, a date, or nothing. None of it depends on the locale. */
+/* What a cell stands for: a number or a date. None of it depends on the locale. */
 #include <math.h>
 #include <string.h>
 #include <strings.h>
@@ -6,27 +6,6 @@
 #include "data/tables/csv/internal.h"
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
-
-bool wni_is_missing(const char *text, wni_table_kind kind)
-{
-    static const char *const anywhere[] = {
-        "",    "?",   "NA",      "N/A",     "NaN",   "null",   "\\N",    "<NA>", "#N/A",
-        "#NA", "NaT", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NULL!", "#NUM!"};
-    /* These can be categories of their own. */
-    static const char *const among_numbers[] = {
-        "-",   "--",   ".",    "..",       "\xe2\x80\x93", "\xe2\x80\x94", "None", "nil",
-        "inf", "-inf", "+inf", "Infinity", "-Infinity",    "-nan",         "n.a.", "missing"};
-    /* Na is sodium. */
-    if (wni_is_digit(*text) || (kind == WNI_TEXT && strcmp(text, "Na") == 0))
-        return false;
-    for (size_t i = 0; i < COUNT(anywhere); i++)
-        if ((*text | 0x20) == (*anywhere[i] | 0x20) && strcasecmp(text, anywhere[i]) == 0)
-            return true;
-    for (size_t i = 0; i < COUNT(among_numbers) && kind == WNI_NUMBERS; i++)
-        if (strcasecmp(text, among_numbers[i]) == 0)
-            return true;
-    return false;
-}
 
 /* ---- Numbers ---- */
 
@@ -110,8 +89,9 @@ static const char *grouped_number(const char *p, char mark, double *value)
     return p + (wni_plain_number(joined, mark, value) - joined - length);
 }
 
-static bool read_number(const char *p, char mark, double *value, char unit[WNI_UNIT_BYTES])
+static bool read_number(const char *p, char mark, wni_value *v)
 {
+    char *unit = v->unit;
     static const char *const currencies[] = {"$", "\xe2\x82\xac", "\xc2\xa3", "\xc2\xa5",
                                              "\xe2\x82\xb9"};
     int minuses = take_minus(&p);
@@ -123,8 +103,9 @@ static bool read_number(const char *p, char mark, double *value, char unit[WNI_U
             bracket = bracket || take(&p, "(");
             minuses += take_minus(&p);
         }
-    if (!(p = grouped_number(p, mark, value)))
+    if (!(p = grouped_number(p, mark, &v->number)))
         return false;
+    v->glued = (*p | 0x20) >= 'a' && (*p | 0x20) <= 'z';
     minuses += take_minus(&p) + bracket;
     take(&p, " ");
     size_t length = strcspn(p, "0123456789 .,:()+-");
@@ -132,7 +113,7 @@ static bool read_number(const char *p, char mark, double *value, char unit[WNI_U
         return false;
     strncat(unit, p, length);
     p += length;
-    *value = minuses ? -*value : *value;
+    v->number = minuses ? -v->number : v->number;
     return (!bracket || take(&p, ")")) && !*p && minuses <= 1;
 }
 
@@ -158,7 +139,30 @@ static int take_month(const char **p)
     return 0;
 }
 
-static bool take_day(const char **p, int style, double *days)
+static bool set_date(int year, int month, int day, wni_value *v)
+{
+    /* Years that start in March have their leap day at the end. */
+    int y = year - (month < 3), m = (month + 9) % 12;
+    int since_1970 = 365 * y + y / 4 - y / 100 + y / 400 + (153 * m + 2) / 5 + day - 719469;
+    v->number = 86400.0 * since_1970;
+    int longest =
+        month == 2 ? 28 + (year % (year % 100 ? 4 : 400) == 0) : 30 + (month + month / 8) % 2;
+    return month >= 1 && month <= 12 && day >= 1 && day <= longest;
+}
+
+/* 1964-01 or Jan 1964, as the month's first day. */
+static bool read_month(const char *p, wni_value *v)
+{
+    int month = take_month(&p);
+    if ((month && !take(&p, " ") && !take(&p, "-")) || count_digits(p) != 4)
+        return false;
+    int year = take_digits(&p, 4);
+    if (!month && (take(&p, "-") || take(&p, "/")) && count_digits(p) == 2)
+        month = take_digits(&p, 2);
+    return v->doubtful = !*p && set_date(year, month, 1, v);
+}
+
+static bool take_day(const char **p, int style, wni_value *v)
 {
     int parts[3], named = -1;
     size_t digits[3];
@@ -179,7 +183,10 @@ static bool take_day(const char **p, int style, double *days)
     if (digits[0] == 4) {
         year = parts[0];
         day = parts[2];
-    } else if (digits[2] == 2 && (between == '/' || named >= 0)) {
+    } else if (digits[2] == 2 &&
+               (between == '/' || named >= 0 ||
+                (v->doubtful = between == '.' && digits[0] == 2 && digits[1] == 2))) {
+        v->short_year = true;
         year += year < 69 ? 2000 : 1900;
     } else if (digits[2] != 4) {
         return false;
@@ -188,13 +195,7 @@ static bool take_day(const char **p, int style, double *days)
         month = parts[0];
         day = parts[1];
     }
-    /* Years that start in March have their leap day at the end. */
-    int y = year - (month < 3), m = (month + 9) % 12;
-    int since_1970 = 365 * y + y / 4 - y / 100 + y / 400 + (153 * m + 2) / 5 + day - 719469;
-    *days = since_1970;
-    int longest =
-        month == 2 ? 28 + (year % (year % 100 ? 4 : 400) == 0) : 30 + (month + month / 8) % 2;
-    return month >= 1 && month <= 12 && day >= 1 && day <= longest;
+    return set_date(year, month, day, v);
 }
 
 static bool take_time(const char **p, double *seconds)
@@ -221,33 +222,45 @@ static bool take_time(const char **p, double *seconds)
     return true;
 }
 
-static bool read_date(const char *p, int style, double *value)
+static bool read_date(const char *p, int style, wni_value *v)
 {
-    double days, seconds = 0;
-    if (!take_day(&p, style, &days) ||
-        ((take(&p, "T") || take(&p, " ")) && !take_time(&p, &seconds)))
+    double seconds = 0;
+    if (!take_day(&p, style, v) ||
+        ((take(&p, "T") || take(&p, " ") || take(&p, ", ")) && !take_time(&p, &seconds)))
         return false;
-    *value = 86400 * days + seconds;
+    v->number += seconds;
     return !*p;
 }
 
-bool wni_read_value(const char *text, int style, double *value, char unit[WNI_UNIT_BYTES])
+bool wni_read_value(const char *text, int style, wni_value *value)
 {
-    *unit = '\0';
+    *value = (wni_value){0};
     if (style == WNI_POINT || style == WNI_COMMA)
-        return read_number(text, style == WNI_POINT ? '.' : ',', value, unit);
-    return read_date(text, style, value);
+        return read_number(text, style == WNI_POINT ? '.' : ',', value);
+    return read_month(text, value) || read_date(text, style, value);
 }
 
-bool wni_lone_number(const char *text, double *value, bool *is_date)
+bool wni_is_in_unit(const wni_value *value, const char *unit)
 {
-    *value = NAN;
-    *is_date = false;
-    if (wni_is_missing(text, WNI_NUMBERS))
-        return true;
+    return strcmp(value->unit, unit) == 0 || (!*value->unit && value->number == 0);
+}
+
+bool wni_lone_number(const char *text, unsigned known, double *value, bool *is_date)
+{
     const char *end = wni_plain_number(text, '.', value);
-    *is_date = !end || *end;
-    return *is_date ? count_digits(text) == 4 && read_date(text, 0, value) : isfinite(*value);
+    *is_date = false;
+    if (end && !*end)
+        return isfinite(*value);
+    known |= count_digits(text) == 4 || take_month(&(const char *){text}) ? WNI_DATE_STYLES : 0;
+    for (int style = 0; style < WNI_STYLES; style++) {
+        wni_value v;
+        if (known >> style & 1 && wni_read_value(text, style, &v) && !*v.unit) {
+            *value = v.number;
+            *is_date = style >= WNI_DAY_FIRST;
+            return isfinite(*value);
+        }
+    }
+    return false;
 }
 
 bool wni_holds_dates(const wni_table_column *column)
