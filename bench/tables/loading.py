@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 COLUMNS = 100
-BLOCK_ROWS = 10_000
+CHUNK_ROWS = 10_000
 PANDAS = """
 import resource, sys, time, pandas
 peak = lambda: 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -20,18 +20,18 @@ print(time.perf_counter() - start, peak() - before, len(table), table.iloc[:, -1
 """
 
 
-def write_table(path: Path, blocks: int) -> float:
-    """Repeats one block of random rows, and returns the mean of the last column."""
+def write_table(path: Path, chunks: int) -> float:
+    """Repeats one chunk of random rows, and returns the mean of the last column."""
     noise = random.Random(1)
-    block, total = bytearray(), 0.0  # lean, because a child's peak starts from its parent's
-    for _ in range(BLOCK_ROWS):
+    chunk, total = bytearray(), 0.0  # lean, because a child's peak starts from its parent's
+    for _ in range(CHUNK_ROWS):
         row = [f"{noise.gauss(0, 10):.5f}" for _ in range(COLUMNS)]
-        block += ",".join(row).encode() + b"\n"
+        chunk += ",".join(row).encode() + b"\n"
         total += float(row[-1])
     with path.open("wb") as file:
         file.write(",".join(f"x{k}" for k in range(COLUMNS)).encode() + b"\n")
-        file.writelines([block] * blocks)
-    return total / BLOCK_ROWS
+        file.writelines([chunk] * chunks)
+    return total / CHUNK_ROWS
 
 
 def measure(name: str, command: list[str], rows: int, mean: float) -> None:
@@ -55,8 +55,8 @@ def main() -> None:
     print("|---:|---|---:|---:|---:|")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "table.csv")
-        for blocks in (max(1, rows // BLOCK_ROWS) for rows in options.rows):
-            rows, mean = blocks * BLOCK_ROWS, write_table(path, blocks)
+        for chunks in (max(1, rows // CHUNK_ROWS) for rows in options.rows):
+            rows, mean = chunks * CHUNK_ROWS, write_table(path, chunks)
             for device, threads in setups:
                 command = [options.program, str(path), device, str(threads)]
                 measure(f"warpnet, {device}, threads: {threads}", command, rows, mean)

@@ -1,8 +1,8 @@
-"""Compares the defaults of mlp_train with those of scikit-learn's MLP, on the same held-out rows.
+"""Compares mlp_train's test errors with those of scikit-learn's gradient boosting.
 
-Each seed shuffles the complete rows, and both sides hold out the last fifth. scikit-learn gets what
-warpnet does by itself: one-hot text, and standardised inputs and targets. It may run for 2,000
-epochs instead of 200, so that it converges.
+Every fifth row of a table is a test row, and both sides get the others as they are, gaps included.
+The error is the log loss for classes, else the RMSE. Boosting is HistGradientBoosting with its
+defaults. Flags that this script does not know go to mlp_train.
 """
 
 import argparse
@@ -11,66 +11,84 @@ import json
 import statistics
 import subprocess
 import tempfile
+import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 pandas = importlib.import_module("pandas")  # so that mypy needs neither package
-networks = importlib.import_module("sklearn.neural_network")
+ensemble = importlib.import_module("sklearn.ensemble")
+metrics = importlib.import_module("sklearn.metrics")
 
-# File, target, whether it holds classes, and how pandas reads it.
-TABLES: list[tuple[str, Any, bool, dict[str, Any]]] = [
-    ("iris.data", 4, True, {"header": None}),
-    ("penguins.csv", "species", True, {}),
-    ("housing.csv", "median_house_value", False, {}),
-    ("winequality-red.csv", "quality", True, {"sep": ";"}),
-    ("auto-mpg.data", 0, False, {"header": None, "sep": r"\s+", "usecols": range(8)}),
+
+class Table(NamedTuple):
+    file: str
+    target: str | int  # a number if the file has no header
+    classes: bool
+    ignore: tuple[str, ...] = ()
+
+
+TABLES = [
+    Table("titanic_train.csv", "Survived", True, ("PassengerId", "Name", "Ticket", "Cabin")),
+    Table("adult.csv.gz", 14, True),
+    Table("telco.csv.gz", "Churn", True, ("customerID",)),
+    Table("ames.csv.gz", "SalePrice", False, ("Id",)),
+    Table("housing.csv", "median_house_value", False),
+    Table("abalone.csv.gz", 8, False),
 ]
+MODES = {"--missing fill": ["--missing", "fill"], "--search": ["--search"]}
 
 
-def by_warpnet(command: list[str], table: Any, target: Any, seed: int) -> float:
-    with tempfile.NamedTemporaryFile(suffix=".csv") as file:
-        table.add_prefix("c").to_csv(file.name, index=False)
-        flags = [file.name, "--target", f"c{target}", "--tail", "--seed", str(seed), "--json"]
+def read(folder: Path, table: Table, **options: Any) -> Any:
+    header = 0 if isinstance(table.target, str) else None
+    rows = pandas.read_csv(folder / table.file, header=header, skipinitialspace=True, **options)
+    return rows.drop(columns=list(table.ignore)).rename(columns=lambda name: f"c{name}")
+
+
+def by_boosting(folder: Path, table: Table) -> float:
+    x = read(folder, table, na_values="?")
+    y = x.pop(f"c{table.target}")
+    x = x.astype(dict.fromkeys(x.select_dtypes(exclude="number"), "category"))
+    test = x.index % 5 == 4
+    if table.classes:
+        model = ensemble.HistGradientBoostingClassifier(random_state=0).fit(x[~test], y[~test])
+        return float(metrics.log_loss(y[test], model.predict_proba(x[test])))
+    model = ensemble.HistGradientBoostingRegressor(random_state=0).fit(x[~test], y[~test])
+    return float(metrics.root_mean_squared_error(y[test], model.predict(x[test])))
+
+
+def by_warpnet(command: list[str], folder: Path, table: Table) -> tuple[float, float]:
+    """The test error, and the seconds from start to exit."""
+    rows = read(folder, table, dtype=str, keep_default_na=False)
+    task = "classification" if table.classes else "regression"
+    with tempfile.TemporaryDirectory() as scratch:
+        rows[rows.index % 5 != 4].to_csv(f"{scratch}/train", index=False)
+        rows[rows.index % 5 == 4].to_csv(f"{scratch}/test", index=False)
+        flags = [f"{scratch}/train", "--test", f"{scratch}/test", "--json"]
+        flags += ["--target", f"c{table.target}", "--task", task]
+        start = time.perf_counter()
         output = subprocess.run(command + flags, capture_output=True, text=True, check=True).stdout
+        seconds = time.perf_counter() - start
     report = json.loads(output.splitlines()[-1])
-    return float(report["validation_accuracy" if report["classes"] else "validation_rmse"])
-
-
-def by_scikit_learn(table: Any, target: Any, classes: bool, seed: int) -> float:
-    cut = len(table) - round(0.2 * len(table))
-    y, x = table[target], table.drop(columns=target)
-    numbers = x.select_dtypes("number").columns
-    x[numbers] = (x[numbers] - x[numbers][:cut].mean()) / x[numbers][:cut].std(ddof=0)
-    x = pandas.get_dummies(x).to_numpy(dtype=float)
-    if classes:
-        model = networks.MLPClassifier(max_iter=2000, random_state=seed).fit(x[:cut], y[:cut])
-        return float(model.score(x[cut:], y[cut:]))
-    scale = y[:cut].std(ddof=0)
-    y = (y - y[:cut].mean()) / scale
-    model = networks.MLPRegressor(max_iter=2000, random_state=seed).fit(x[:cut], y[:cut])
-    return float(scale * ((model.predict(x[cut:]) - y[cut:]) ** 2).mean() ** 0.5)
-
-
-def summary(scores: list[float]) -> str:
-    return f"{statistics.mean(scores):.5g} ± {statistics.stdev(scores):.3g}"
+    return float(report["test_log_loss" if table.classes else "test_rmse"]), seconds
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("program", help="mlp_train")
     parser.add_argument("folder", type=Path, help="holds the tables")
-    parser.add_argument("--seeds", type=int, default=5)
     options, flags = parser.parse_known_args()
-    print("| Table | Measure | mlp_train | scikit-learn |\n|---|---|---:|---:|")
-    for name, target, classes, reading in TABLES:
-        table = pandas.read_csv(options.folder / name, na_values="?", **reading).dropna()
-        ours, theirs = [], []
-        for seed in range(options.seeds):
-            shuffled = table.sample(frac=1, random_state=seed).reset_index(drop=True)
-            ours.append(by_warpnet([options.program, *flags], shuffled, target, seed))
-            theirs.append(by_scikit_learn(shuffled, target, classes, seed))
-        measure = "accuracy" if classes else "RMSE"
-        print(f"| {name} | {measure} | {summary(ours)} | {summary(theirs)} |", flush=True)
+    print("| Table | Boosting |", " | ".join(f"`{mode}`" for mode in MODES), "|\n|---|--:|--:|--:|")
+    ratios: dict[str, list[float]] = {mode: [] for mode in MODES}
+    for table in TABLES:
+        theirs = by_boosting(options.folder, table)
+        cells = [table.file, f"{theirs:.5g}"]
+        for mode, words in MODES.items():
+            ours, seconds = by_warpnet([options.program, *words, *flags], options.folder, table)
+            ratios[mode].append(ours / theirs)
+            cells.append(f"{ours / theirs:.3f} ({seconds:.1f} s)")
+        print("|", " | ".join(cells), "|", flush=True)
+    means = (f"{statistics.geometric_mean(values):.3f}" for values in ratios.values())
+    print("| Geometric mean | |", " | ".join(means), "|")
 
 
 if __name__ == "__main__":

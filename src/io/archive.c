@@ -50,10 +50,9 @@ void wni_archive_free(wni_archive *archive)
 
 const wni_array *wni_archive_find(const wni_archive *archive, const char *name)
 {
-    for (size_t i = 0; i < archive->count; i++)
-        if (archive->arrays[i].name && strcmp(archive->arrays[i].name, name) == 0)
-            return &archive->arrays[i];
-    return NULL;
+    json_t *entry = json_object_get(archive->header, name);
+    json_t *place = entry == archive->metadata ? NULL : json_object_get(entry, "place");
+    return place ? &archive->arrays[json_integer_value(place)] : NULL;
 }
 
 bool wni_archive_reaches(wni_archive *archive, uint64_t end, wni_io_error *error)

@@ -41,6 +41,9 @@ static bool parse_entry(wni_archive *archive, const char *name, json_t *entry, s
     values->end = values->end > (uint64_t)end ? values->end : (uint64_t)end;
     if (start + (uint64_t)end <= archive->file.size)
         array.data = archive->file.data + start + begin;
+    /* This makes the header an index, for wni_archive_find. */
+    if (json_object_set_new(entry, "place", json_integer((json_int_t)archive->count)))
+        return wni_io_fail(error, WN_ERROR_MEMORY, "out of host memory for the header of %s", path);
     archive->arrays[archive->count++] = array;
     return true;
 }

@@ -6,6 +6,19 @@
 
 #include "runtime/runtime.h"
 
+/* Messages quote users' files, and a terminal would obey a control character in one. */
+static void escape_controls(char message[WNI_MESSAGE_BYTES])
+{
+    char escaped[WNI_MESSAGE_BYTES + 4], *to = escaped;
+    for (const uint8_t *c = (uint8_t *)message; *c && to < escaped + WNI_MESSAGE_BYTES - 1; c++) {
+        bool high = *c == 0xc2 && c[1] >> 5 == 4; /* U+0080 to U+009F */
+        c += high;
+        to += snprintf(to, 5, high || *c < ' ' || *c == 0x7f ? "\\x%02x" : "%c", *c);
+    }
+    snprintf(message, WNI_MESSAGE_BYTES, "%.*s", (int)wni_min(to - escaped, WNI_MESSAGE_BYTES - 1),
+             escaped);
+}
+
 wn_status wni_fail(wn_context *ctx, wn_status status, const char *format, ...)
 {
     if (ctx->status)
@@ -18,6 +31,7 @@ wn_status wni_fail(wn_context *ctx, wn_status status, const char *format, ...)
     /* NOLINTNEXTLINE(clang-analyzer-valist.Uninitialized): it misses va_start after one file */
     vsnprintf(ctx->message + used, sizeof ctx->message - (size_t)used, format, values);
     va_end(values);
+    escape_controls(ctx->message);
     if (ctx->options.on_error)
         ctx->options.on_error(status, ctx->message, ctx->options.user);
     else
@@ -35,6 +49,7 @@ void wni_tell(wn_context *ctx, const char *format, ...)
     /* NOLINTNEXTLINE(clang-analyzer-valist.Uninitialized): as above */
     vsnprintf(note, sizeof note, format, values);
     va_end(values);
+    escape_controls(note);
     if (ctx->options.on_note)
         ctx->options.on_note(note, ctx->options.user);
     else if (!ctx->muted)

@@ -69,7 +69,7 @@ class Tables(Case):
     def test_least_squares_of_more_columns_than_rows(self) -> None:
         noise = random.Random(1)
         rows = [[noise.randrange(1000) / 10 for _ in range(20001)] for _ in range(10)]
-        lines = [[f"c{k}" for k in range(20001)], *rows]
+        lines: list[list[Any]] = [[f"c{k}" for k in range(20001)], *rows]
         report = self.report(
             LINE, self.write("t.csv", "\n".join(",".join(map(str, line)) for line in lines))
         )
@@ -125,11 +125,12 @@ class Tables(Case):
         table = self.write("t.csv", "x\x1b[2J,kind\x9b,y\x1b[2J\n" + rows)
         for status, *words in (
             (0, LINE, table),
+            (1, LINE, table, "--target", "none"),
             (0, TRAIN, table, "--target", 1, "--epochs", 1, "--save", "m"),
             (0, PREDICT, "m", table, "--probabilities", "--keep", "1"),
         ):
             done = self.call(*words, status=int(str(status)))
-            self.assertNotRegex(done.stdout, "[\x1b\x9b]")
+            self.assertNotRegex(done.stdout + done.stderr, "[\x1b\x9b]")
             self.assertIn("\\x1b[2J", done.stdout + done.stderr)
 
     def test_columns_are_kept_and_probabilities_added(self) -> None:

@@ -10,7 +10,7 @@ static wn_dataset *stairs(int rows)
     float *x = test_memory(sizeof *x * 2 * rows), *y = test_memory(sizeof *y * rows);
     for (int64_t i = 0; i < rows; i++) {
         x[2 * i] = i % 100 ? (float)(1000 + 50 * u[2 * i]) : 1e6f;
-        x[2 * i + 1] = u[2 * i + 1] > 0.5;
+        x[2 * i + 1] = (float)(u[2 * i + 1] > 0.5);
         y[i] = (float)(x[2 * i] > 1020 && x[2 * i] < 1030) - x[2 * i + 1];
     }
     return wn_dataset_from(wn_tensor_from(ctx, WN_SHAPE(rows, 2), x),

@@ -278,7 +278,7 @@ static void run_search(search *s, wn_search_result *result)
     wn_context *ctx = s->ctx;
     wni_fit_coders(s->data, s->coders);
     make_folds(s);
-    if (ctx->status)
+    if (ctx->status || !s->folds)
         return;
     settle_sizes(s);
     if (!(s->trials = wni_calloc(ctx, (size_t)s->options.settings, sizeof *s->trials)))
