@@ -4,8 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engines/trainee.h"
 #include "runtime/runtime.h"
+
+#include "engines/trainee.h"
 
 /* These have macrotiles of every shape, several for a warp group, and parameters too many for
  * shared memory. */
@@ -133,9 +134,9 @@ TEST(with_little_shared_memory_steps_match_the_tape)
     skip_without(ctx->device->machine.multiprocessors >= 24, "24 multiprocessors");
     const task tasks[] = {
         {WIDTHS(600, 20, 600), 50, 20, WN_TANH, .dropout = 0.1f, .adamw = true},
-        {WIDTHS(30, 20, 3), 1300, 600, WN_TANH},
+        {WIDTHS(30, 20, 3), 1300, 600, .activation = WN_TANH},
         {WIDTHS(3000, 40, 3), 50, 20, WN_TANH, .pixels = true, .sgd = {.lr = 0.01f}},
-        {WIDTHS(150, 250, 150, 10), 250, 100, WN_TANH}};
+        {WIDTHS(150, 250, 150, 10), 250, 100, .activation = WN_TANH}};
     for (const task *t = tasks; t < END(tasks); t++) {
         task held = *t;
         held.small_gpu = true;
