@@ -3,6 +3,7 @@
 
 #include "ops/elementwise/map.h"
 #include "ops/matmul/dispatch.h"
+#include "ops/matmul/hopper/wgmma.h"
 #include "support/support.h"
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
@@ -198,8 +199,8 @@ TEST(every_tile_and_instruction_set)
 TEST(short_pipelines_of_packed_operands)
 {
     static const int lengths[] = {1, 16, 17, 33, 64, 65, 97, 129, 200};
-    if (!on_gpu())
-        skip();
+    reopen_as(THIS_CARD, true);
+    skip_without(wni_uses_tensor_cores(&ctx->device->machine, true), "tensor cores");
     forced.packed = true;
     forced.k_splits = 1;
     for (int way = 0; way < 2 * CARDS; way++)
@@ -207,6 +208,29 @@ TEST(short_pipelines_of_packed_operands)
             for (int i = 0; i < COUNT(lengths); i++)
                 check_transpositions((sizes){17 + 16 * i, 270 - 32 * i, lengths[i]}, i % 2,
                                      multiply_as_forced);
+}
+
+TEST(a_card_uses_its_tensor_cores_where_they_gain_and_fit)
+{
+    const wni_capabilities slow = {.tf32_mma = true}, fast = {.tf32_mma = true, .fast_mma = true};
+    const wni_capabilities hopper = {.tf32_mma = true, .fast_mma = true, .wgmma = true};
+    const struct {
+        wni_capabilities has;
+        int shared_kb, multiprocessors;
+        bool fp32, bf16, wgmma;
+    } cards[] = {{{0}, 64, 40, false, false, false},    {slow, 99, 28, false, true, false},
+                 {fast, 163, 108, true, true, false},   {hopper, 227, 132, true, true, true},
+                 {hopper, 99, 132, true, true, false},  {hopper, 227, 1, true, true, false},
+                 {hopper, 64, 132, false, false, false}};
+    for (int i = 0; i < COUNT(cards); i++) {
+        wni_machine machine = {.has = cards[i].has,
+                               .shared_bytes = cards[i].shared_kb * 1024,
+                               .multiprocessors = cards[i].multiprocessors};
+        assert_int_equal(wni_worth_packing(&machine, 4096, 4096, 4096, false), cards[i].fp32);
+        assert_int_equal(wni_worth_packing(&machine, 4096, 4096, 4096, true), cards[i].bf16);
+        assert_int_equal(wni_runs_wgmma(&machine), cards[i].wgmma);
+        assert_false(wni_worth_packing(&machine, 4096, 10, 4096, false));
+    }
 }
 
 /* ---- Accuracy ---- */
@@ -235,7 +259,11 @@ TEST(fp32_is_not_tf32_and_does_not_drift)
     for (int card = THIS_CARD; card <= WITHOUT_WGMMA && reopen_as(card, false); card++) {
         assert_near(error_of(wn_uniform(ctx, square, -1, 1), wn_uniform(ctx, square, -1, 1)), 0,
                     4e-7);
-        assert_near(error_of(wn_uniform(ctx, wide, 0, 1), wn_uniform(ctx, wide, 0, 1)), 0, 6e-7);
+        /* FFMA rounds without drift, but a small card splits k less. The limit there is the error
+         * of a plain float32 loop over all of k. */
+        bool ffma = on_gpu() && !wni_uses_tensor_cores(&ctx->device->machine, false);
+        assert_near(error_of(wn_uniform(ctx, wide, 0, 1), wn_uniform(ctx, wide, 0, 1)), 0,
+                    ffma ? 3e-6 : 6e-7);
     }
 }
 

@@ -2,11 +2,8 @@
  *
  * A block of eight warps computes a tile of c: 128 x 128 in float32 precision, 128 x 256 in bf16.
  * The warps stand two down and four across, and keep their sums in registers. The block walks along
- * k in steps, through a software pipeline of three levels:
- *
- *     cp.async   brings step s + 3 from global memory into a ring of four stages in shared memory,
- *     ldmatrix   loads the fragments that are needed next, from step s or s + 1, into registers,
- *     mma.sync   multiplies those of step s.
+ * k in steps of 32. While ldmatrix and mma.sync work on one step, cp.async brings the next ones
+ * into a ring of stages in shared memory. In float32 two stages fit, which is double buffering.
  *
  * Packing has done all that is irregular. The operands are padded with zeros, so no load is
  * checked, and a 16 x 16 tile is 512 bytes in a row, which one instruction of a warp copies and one
@@ -15,79 +12,94 @@
 
 #include "ops/matmul/packed.cuh"
 #include "runtime/mma.cuh"
+#include "runtime/ptx.cuh"
 
 namespace
 {
 
-constexpr int WARPS_DOWN = 2, WARPS_ACROSS = 4, WARPS = WARPS_DOWN * WARPS_ACROSS, STAGES = 4;
+constexpr int WARPS_DOWN = 2, WARPS_ACROSS = 4, WARPS = WARPS_DOWN * WARPS_ACROSS;
+constexpr int DEPTH = 2; /* of a step, in tiles */
 
-/* A stage holds the 16 x 16 tiles of a, and then those of b, each in several layers. In float32 the
- * layers are a tile's three parts. In bf16 they are two tiles that follow each other along k. */
+/* A strip is the tiles of one step for 16 rows of a, or 16 columns of b. A stage holds the strips
+ * of a, and then those of b. */
 template <int PARTS>
 struct shape {
     static constexpr int ROWS = WNI_MMA_ROWS;
     static constexpr int COLUMNS = PARTS == 1 ? WNI_MMA_COLUMNS_BF16 : WNI_MMA_COLUMNS;
-    static constexpr int LAYERS = PARTS == 1 ? 2 : PARTS, STEP_K = LAYERS / PARTS * MMA_TILE;
-    static constexpr int TILE_BYTES = LAYERS * MMA_PART_BYTES;
-    static constexpr int A_TILES = ROWS / MMA_TILE, B_TILES = COLUMNS / MMA_TILE;
-    static constexpr int STAGE_BYTES = (A_TILES + B_TILES) * TILE_BYTES;
-    static constexpr int DOWN = A_TILES / WARPS_DOWN, ACROSS = B_TILES / WARPS_ACROSS; /* a warp */
-    static constexpr int SUMS = DOWN * ACROSS * 8;                                     /* a lane */
+    static constexpr int A_STRIPS = ROWS / MMA_TILE, B_STRIPS = COLUMNS / MMA_TILE;
+    static constexpr int STRIP_BYTES = DEPTH * PARTS * MMA_PART_BYTES;
+    static constexpr int STAGE_BYTES = (A_STRIPS + B_STRIPS) * STRIP_BYTES;
+    static constexpr int STAGES = WNI_MMA_SHARED_BYTES / STAGE_BYTES;
+    /* A warp's strips, and a lane's sums. */
+    static constexpr int DOWN = A_STRIPS / WARPS_DOWN, ACROSS = B_STRIPS / WARPS_ACROSS;
+    static constexpr int SUMS = DOWN * ACROSS * MMA_TILE * MMA_TILE / WARP;
     using item = work_item<ROWS, COLUMNS>;
-    static_assert(STAGES * STAGE_BYTES == WNI_MMA_SHARED_BYTES);
 };
 
-/* Copies an operand's TILES tiles of each step. Warp w takes tiles w, w + WARPS, and so on. */
-template <int PARTS, int TILES>
-struct copier : shape<PARTS> {
-    const char *from[TILES / WARPS];
-    int64_t k_stride; /* in bytes, from a tile to the next along k */
+/* Copies an operand's strips, one step after another. Warp w takes strips w, w + WARPS, ... */
+template <int PARTS, int STRIPS, bool K_MAJOR>
+struct copier {
+    static constexpr int TILE_BYTES = PARTS * MMA_PART_BYTES;
+    const char *from[STRIPS / WARPS];
+    int64_t row_bytes; /* of a row of tiles */
 
-    /* The operand is `size` long across k, and the block starts at its tile `first`. */
+    /* The operand is `size` long across k, and the block starts at its strip `first`. */
     __device__ copier(const wni_gemm_operand &x, int64_t size, int64_t first, int64_t k)
+        : row_bytes(mma_tiles_across(x.pitch) * TILE_BYTES)
     {
-        int64_t right = PARTS * MMA_PART_BYTES, down = right * mma_tiles_across(x.pitch);
-        k_stride = x.k_major ? right : down;
-        for (int i = 0; i < TILES / WARPS; i++) {
-            /* Past the edge any tile will do, since those sums are never stored. */
-            int64_t tile = wni_min(first + i * WARPS + threadIdx.x / WARP, (size - 1) / MMA_TILE);
-            from[i] = static_cast<const char *>(x.packed) + tile * (x.k_major ? down : right) +
-                      k / MMA_TILE * k_stride + threadIdx.x % WARP * 16;
+        for (int i = 0; i < STRIPS / WARPS; i++) {
+            /* Past the edge any strip will do, since those sums are never stored. */
+            int64_t strip = wni_min(first + i * WARPS + threadIdx.x / WARP, (size - 1) / MMA_TILE);
+            from[i] = static_cast<const char *>(x.packed) + threadIdx.x % WARP * 16 +
+                      (K_MAJOR ? strip : k / MMA_TILE) * row_bytes +
+                      (K_MAJOR ? k / MMA_TILE : strip) * TILE_BYTES;
         }
     }
 
     __device__ void start_step(char *to)
     {
-        to += threadIdx.x / WARP * this->TILE_BYTES + threadIdx.x % WARP * 16;
-        for (int i = 0; i < TILES / WARPS; i++) {
-            for (int layer = 0; layer < this->LAYERS; layer++)
-                __pipeline_memcpy_async(to + i * WARPS * this->TILE_BYTES + layer * MMA_PART_BYTES,
-                                        from[i] + layer * (PARTS == 1 ? k_stride : MMA_PART_BYTES),
-                                        16);
-            from[i] += this->STEP_K / MMA_TILE * k_stride;
-        }
+        to += threadIdx.x / WARP * DEPTH * TILE_BYTES + threadIdx.x % WARP * 16;
+        for (int i = 0; i < STRIPS / WARPS; i++)
+            for (int k = 0; k < DEPTH; k++, from[i] += K_MAJOR ? TILE_BYTES : row_bytes)
+                for (int at = 0; at < TILE_BYTES; at += MMA_PART_BYTES)
+                    __pipeline_memcpy_async(to + (i * WARPS * DEPTH + k) * TILE_BYTES + at,
+                                            from[i] + at, 16);
     }
 };
 
-/* The address that this lane gives to ldmatrix, within a layer. The 8 x 8 matrices arrive in the
- * stored order, down and then across, or else across and then down. */
-__device__ unsigned ldmatrix_offset(bool stored_order)
-{
-    unsigned lane = threadIdx.x % WARP, i = lane / 8;
-    return (stored_order ? i : i % 2 * 2 + i / 2) * 128 + lane % 8 * 16;
-}
+/* A strip in registers, as the fragments of its tiles' parts. */
+template <int PARTS>
+struct fragments {
+    uint4 at[DEPTH][PARTS];
 
-/* One 16 x 16 tile of a times half of one of b, in all their layers. `sum` is the lane's four
- * results, and `small` collects their terms of order 1 and 2, in units of 1 / PART_SCALE. */
-template <int LAYERS>
-__device__ __forceinline__ void multiply_add(float4 &sum, float4 &small, const uint4 (&a)[LAYERS],
-                                             const uint4 (&b)[LAYERS], int half)
+    /* A part's four 8 x 8 matrices are stored down and then across. For the operand a, an MMA wants
+     * them along m and then k; for b, along k and then n. So the middle two may have to swap. */
+    template <bool IS_A, bool K_MAJOR>
+    __device__ void load(const char *strip)
+    {
+        unsigned lane = threadIdx.x % WARP, i = lane / 8;
+        unsigned matrix = IS_A == K_MAJOR ? i : i % 2 * 2 + i / 2;
+        unsigned address = __cvta_generic_to_shared(strip) + matrix * 128 + lane % 8 * 16;
+        for (int k = 0; k < DEPTH; k++)
+            for (int part = 0; part < PARTS; part++, address += MMA_PART_BYTES)
+                at[k][part] = ldmatrix<!K_MAJOR>(address);
+    }
+};
+
+/* A strip of a times the left or right half of a strip of b. `sum` is the lane's four results, and
+ * in float32 `small` collects their terms of order 1 and 2, in units of 1 / PART_SCALE. */
+template <int PARTS>
+__device__ __forceinline__ void multiply_add(float4 &sum, float4 &small, const fragments<PARTS> &a,
+                                             const fragments<PARTS> &b, bool right)
 {
-    auto mma = [&](float4 &c, int i, int j) {
-        mma_bf16(c, a[i], half ? b[j].z : b[j].x, half ? b[j].w : b[j].y);
+    auto mma = [&](float4 &c, int a_part, int b_part) {
+        for (int k = 0; k < DEPTH; k++) {
+            uint4 both = b.at[k][b_part];
+            mma_bf16(c, a.at[k][a_part], right ? both.z : both.x, right ? both.w : both.y);
+        }
     };
-    if constexpr (LAYERS == 2) {
-        mma(sum, 0, 0), mma(sum, 1, 1);
+    if constexpr (PARTS == 1) {
+        mma(sum, 0, 0);
     } else {
         float4 order0 = {}, order2 = {};
         mma(order2, 2, 0), mma(order2, 1, 1), mma(order2, 0, 2);
@@ -104,68 +116,46 @@ __device__ __forceinline__ void multiply(const wni_gemm &p, typename shape<PARTS
 {
     using S = shape<PARTS>;
     extern __shared__ __align__(128) char ring[];
-    unsigned warp = threadIdx.x / WARP;
-    auto stage = [](unsigned step) { return step % STAGES * S::STAGE_BYTES; };
-
-    /* The loop takes two steps at a time. An odd one out multiplies the padding's zeros. */
-    int steps = 2 * wni_ceil_div(work.k_count(p), 2 * S::STEP_K);
-    copier<PARTS, S::A_TILES> a_copier(p.a, p.m, work.down * S::A_TILES, work.first_k(p));
-    copier<PARTS, S::B_TILES> b_copier(p.b, p.n, work.across * S::B_TILES, work.first_k(p));
+    auto strip = [](unsigned step, unsigned number) {
+        return ring + step % S::STAGES * S::STAGE_BYTES + number * S::STRIP_BYTES;
+    };
+    int steps = wni_ceil_div(work.k_count(p), DEPTH * MMA_TILE);
+    copier<PARTS, S::A_STRIPS, A_K_MAJOR> a_copier(p.a, p.m, work.down * S::A_STRIPS,
+                                                   work.first_k(p));
+    copier<PARTS, S::B_STRIPS, B_K_MAJOR> b_copier(p.b, p.n, work.across * S::B_STRIPS,
+                                                   work.first_k(p));
     auto start_copies = [&](int step) {
         if (step < steps) {
-            a_copier.start_step(ring + stage(step));
-            b_copier.start_step(ring + stage(step) + S::A_TILES * S::TILE_BYTES);
+            a_copier.start_step(strip(step, 0));
+            b_copier.start_step(strip(step, S::A_STRIPS));
         }
         __pipeline_commit(); /* even if empty, so that the waits count the same to the end */
     };
 
-    /* Registers are double-buffered too. A warp holds all of its b, and one tile of a at a time. */
-    uint4 a[2][S::LAYERS], b[2][S::ACROSS][S::LAYERS];
-    unsigned start = __cvta_generic_to_shared(ring);
-    unsigned a_at =
-        start + warp / WARPS_ACROSS * S::DOWN * S::TILE_BYTES + ldmatrix_offset(A_K_MAJOR);
-    unsigned b_at = start + (S::A_TILES + warp % WARPS_ACROSS * S::ACROSS) * S::TILE_BYTES +
-                    ldmatrix_offset(!B_K_MAJOR);
-    auto load_a = [&](uint4(&to)[S::LAYERS], int step, int i) {
-        for (int layer = 0; layer < S::LAYERS; layer++)
-            to[layer] = ldmatrix<!A_K_MAJOR>(stage(step) + a_at + i * S::TILE_BYTES +
-                                             layer * MMA_PART_BYTES);
-    };
-    auto load_b = [&](uint4(&to)[S::LAYERS], int step, int j) {
-        for (int layer = 0; layer < S::LAYERS; layer++)
-            to[layer] = ldmatrix<!B_K_MAJOR>(stage(step) + b_at + j * S::TILE_BYTES +
-                                             layer * MMA_PART_BYTES);
-    };
-
-    pdl_wait();
-    for (int step = 0; step < STAGES - 1; step++)
-        start_copies(step);
-    __pipeline_wait_prior(STAGES - 2);
-    __syncthreads();
-    load_a(a[0], 0, 0);
-    for (int j = 0; j < S::ACROSS; j++)
-        load_b(b[0][j], 0, j);
-
+    unsigned warp = threadIdx.x / WARP, first_a = warp / WARPS_ACROSS * S::DOWN;
+    unsigned first_b = S::A_STRIPS + warp % WARPS_ACROSS * S::ACROSS;
     float4 large[S::DOWN][2 * S::ACROSS] = {}, small[S::DOWN][2 * S::ACROSS] = {};
+    pdl_wait();
+    for (int step = 0; step < S::STAGES - 1; step++)
+        start_copies(step);
 #pragma unroll 1
-    for (int even = 0; even < steps; even += 2)
+    for (int step = 0; step < steps; step++) {
+        /* After this barrier the step has arrived, and no warp still reads the one before. */
+        __pipeline_wait_prior(S::STAGES - 2);
+        __syncthreads();
+        fragments<PARTS> a, b[S::ACROSS];
+        for (int j = 0; j < S::ACROSS; j++)
+            b[j].template load<false, B_K_MAJOR>(strip(step, first_b + j));
 #pragma unroll
-        for (int now = 0, step = even; now < 2; now++, step++) {
-            /* After this barrier step + 1 has arrived, and no warp still reads step - 1. */
-            __pipeline_wait_prior(STAGES - 3);
-            __syncthreads();
+        for (int i = 0; i < S::DOWN; i++) {
+            a.template load<true, A_K_MAJOR>(strip(step, first_a + i));
 #pragma unroll
-            for (int i = 0; i < S::DOWN; i++) {
-                load_a(a[(i + 1) % 2], step + (i + 1) / S::DOWN, (i + 1) % S::DOWN);
-                if (i < S::ACROSS)
-                    load_b(b[!now][i], step + 1, i);
-#pragma unroll
-                for (int j = 0; j < 2 * S::ACROSS; j++)
-                    multiply_add(large[i][j], small[i][j], a[i % 2], b[now][j / 2], j % 2);
-                if (i == 0)
-                    start_copies(step + STAGES - 1);
-            }
+            for (int j = 0; j < 2 * S::ACROSS; j++)
+                multiply_add(large[i][j], small[i][j], a, b[j / 2], j % 2);
+            if (i == 0) /* once the tensor cores have work */
+                start_copies(step + S::STAGES - 1);
         }
+    }
 
 #pragma unroll
     for (int n = 0; n < S::SUMS / 4; n++) {
@@ -180,7 +170,7 @@ __device__ __forceinline__ void multiply(const wni_gemm &p, typename shape<PARTS
 template <int PARTS>
 __global__ void __launch_bounds__(WARPS *WARP, 1) mma_gemm(const __grid_constant__ wni_gemm p)
 {
-    if constexpr (COMPILED_WITH_MMA) {
+    if (COMPILED_WITH_MMA) {
         using S = shape<PARTS>;
         const typename S::item work(p, blockIdx.x);
         float sums[S::SUMS];
@@ -203,8 +193,7 @@ __global__ void __launch_bounds__(WARPS *WARP, 1) mma_gemm(const __grid_constant
 template <int PARTS>
 void launch(const wni_gemm &p, const wni_machine *machine)
 {
-    cudaFuncSetAttribute(mma_gemm<PARTS>, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                         WNI_MMA_SHARED_BYTES);
+    allow_all_shared_memory(mma_gemm<PARTS>);
     launch_dependent(mma_gemm<PARTS>, shape<PARTS>::item::count(p), WARPS * WARP,
                      WNI_MMA_SHARED_BYTES, p, machine);
 }

@@ -58,8 +58,9 @@ void wni_plan_gemm(wni_gemm *p, const wni_machine *machine, bool may_split_k)
     static const tile_kind tiled[] = {WNI_TILES(X)};
 #undef X
     /* In float32, and in bf16. */
-    static const tile_kind mma[] = {{WNI_MMA_ROWS, WNI_MMA_COLUMNS, WNI_PACK_TILE, 2800, 4000},
-                                    {WNI_MMA_ROWS, WNI_MMA_COLUMNS_BF16, WNI_PACK_TILE, 950, 6000}},
+    static const tile_kind mma[] = {{WNI_MMA_ROWS, WNI_MMA_COLUMNS, WNI_PACK_TILE, 3600, 4000},
+                                    {WNI_MMA_ROWS, WNI_MMA_COLUMNS_BF16, WNI_PACK_TILE, 1450,
+                                     6000}},
                            wgmma[] = {
                                {WNI_WGMMA_ROWS, WNI_WGMMA_COLUMNS, WNI_PACK_TILE, 1850, 3500},
                                {WNI_WGMMA_ROWS, WNI_WGMMA_COLUMNS_BF16, WNI_PACK_TILE, 570, 5500}};

@@ -11,6 +11,7 @@
 
 #include "ops/matmul/tiled_operand.cuh"
 #include "runtime/mma.cuh"
+#include "runtime/ptx.cuh"
 
 /* As many stages as fit. For FFMA that is in the 64 KB that even Turing has. */
 static constexpr __host__ __device__ int stages_of(int m, int n, int k, bool tensor_cores)
@@ -20,18 +21,18 @@ static constexpr __host__ __device__ int stages_of(int m, int n, int k, bool ten
 
 /* A lane's values of a line, at four neighbouring places along k. An MMA over 16 terms needs just
  * those from two lines of a and one of b, whose terms it numbers in the same way. */
-static __device__ float4 as_float4(const float (&line)[4])
+__device__ inline float4 as_float4(const float (&line)[4])
 {
     return {line[0], line[1], line[2], line[3]};
 }
 
-static __device__ void add_tf32(float4 &c, float4 a0, float4 a1, float4 b)
+__device__ inline void add_tf32(float4 &c, float4 a0, float4 a1, float4 b)
 {
     mma_tf32(c, {a0.x, a0.y, a1.x, a1.y}, b.x, b.y);
     mma_tf32(c, {a0.z, a0.w, a1.z, a1.w}, b.z, b.w);
 }
 
-static __device__ float4 multiply_3xtf32(tf32_split a0, tf32_split a1, tf32_split b)
+__device__ inline float4 multiply_3xtf32(tf32_split a0, tf32_split a1, tf32_split b)
 {
     float4 large = {}, small = {};
     add_tf32(small, a0.low, a1.low, b.high);
@@ -40,7 +41,7 @@ static __device__ float4 multiply_3xtf32(tf32_split a0, tf32_split a1, tf32_spli
     return large + small * (1 / TF32_LOW_SCALE);
 }
 
-static __device__ float4 multiply_bf16(float4 a0, float4 a1, float4 b)
+__device__ inline float4 multiply_bf16(float4 a0, float4 a1, float4 b)
 {
     float4 c = {};
     uint4 a = {pack_bf16(a0.x, a0.y), pack_bf16(a1.x, a1.y), pack_bf16(a0.z, a0.w),
@@ -286,12 +287,7 @@ WNI_LAUNCHER(wni_tiled_gemm_cuda)
      * for each, asking for over half of its shared memory keeps them apart. */
     if (machine->has.dependent_launch && blocks <= unsigned(machine->multiprocessors))
         bytes = wni_max(bytes, machine->shared_bytes / 2 + 4096);
-
-    /* This limit holds for all contexts on a GPU, so it is the card's own and not the machine's. */
-    int device, most;
-    cudaGetDevice(&device);
-    cudaDeviceGetAttribute(&most, cudaDevAttrMaxSharedMemoryPerBlockOptin, device);
-    cudaFuncSetAttribute(tiled_gemm, cudaFuncAttributeMaxDynamicSharedMemorySize, most);
+    allow_all_shared_memory(tiled_gemm);
     launch_dependent(tiled_gemm, blocks, THREADS, bytes, all, machine);
 }
 

@@ -86,8 +86,7 @@ __device__ wni_partial collect(uint64_t *slots, int count, wni_state *state)
     return total;
 }
 
-/* One thread's share of a column: batches of LOADS steps, dealt in turn to the blocks of a split.
- */
+/* A thread's share of a column: batches of LOADS steps, dealt in turn to a split's blocks. */
 template <wni_fold Fold, Load How, int Results>
 __device__ void fold_column(const Layout &a, int64_t column, int lane, wni_partial (&mine)[Results])
 {

@@ -291,8 +291,7 @@ void launch_tiles(const wni_scan_args &a, int most_warps, const wni_machine *mac
 }
 
 /* A small scan is spread thin, as long as one level of the tree covers it. Prefetch blocks pay
- * once the operand outgrows the cache, if they can be further ahead than the running blocks reach.
- */
+ * once the operand outgrows the cache, if they can get ahead of all the running blocks. */
 template <class T, bool Reverse>
 void launch_tiles(const wni_scan_args &a, const wni_machine *machine)
 {

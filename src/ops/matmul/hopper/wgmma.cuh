@@ -5,6 +5,7 @@
 #define WNI_WGMMA_CUH
 
 #include "ops/matmul/packed.cuh"
+#include "runtime/ptx.cuh"
 
 /* ---- The packed layout ----
  *
@@ -91,36 +92,7 @@ __device__ inline void multicast_part(unsigned to, const char *from, unsigned ba
                  : "memory");
 }
 
-/* ---- wgmma ---- */
-
-/* Comes between ordinary use of an accumulator and a wgmma on it. */
-__device__ inline void wgmma_fence()
-{
-    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-}
-
-/* Makes a batch of the wgmmas that were started since the last commit. Batches end in order. */
-__device__ inline void wgmma_commit()
-{
-    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
-}
-
-/* Waits until no more than the last RUNNING batches are unfinished. */
-template <int RUNNING>
-__device__ inline void wgmma_wait()
-{
-    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(RUNNING) : "memory");
-}
-
-/* The compiler does not know that a wgmma writes its accumulator later. This emits no instruction,
- * but keeps it from moving work on the accumulator across a wait or a fence. */
-template <int COUNT>
-__device__ inline void compiler_fence(float (&d)[COUNT])
-{
-#pragma unroll
-    for (int i = 0; i < COUNT; i++)
-        asm volatile("" : "+f"(d[i])::"memory");
-}
+/* ---- wgmma. Its fence, commit and wait are in runtime/ptx.cuh. ---- */
 
 #define D4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
 #define D16(i) D4(i), D4(i + 4), D4(i + 8), D4(i + 12)
