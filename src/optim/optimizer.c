@@ -41,6 +41,29 @@ static void check_parameters(wn_context *ctx, wn_tensors parameters)
         parameters.items[seen]->node->listed = false;
 }
 
+/* Each moment starts on a multiple of 256 bytes, as a tensor of its own would. */
+static int64_t room_for(const wn_tensor *parameter)
+{
+    return wni_ceil_div(parameter->count, 64) * 64;
+}
+
+/* All moments are views of one tensor, which takes one allocation and one launch. */
+static void track(wn_optimizer *optimizer, wn_tensors parameters)
+{
+    int each = wni_moment_count(&optimizer->rule);
+    int64_t room = 0, used = 0;
+    for (int i = 0; i < parameters.count; i++)
+        room += each * room_for(parameters.items[i]);
+    wn_tensor *all = each ? wn_zeros(optimizer->object.ctx, WN_SHAPE(room)) : NULL;
+    for (int i = 0; i < parameters.count; i++) {
+        const wn_tensor *parameter = parameters.items[i];
+        wni_tracked *tracked = &optimizer->tracked[optimizer->count++];
+        tracked->parameter = wni_hold(parameter);
+        for (int m = 0; all && m < each; m++, used += room_for(parameter))
+            tracked->moments[m] = wni_adopt(wni_view(all, parameter->shape, used));
+    }
+}
+
 static wn_optimizer *create(wn_context *ctx, wn_tensors parameters, wni_update_rule rule, float lr,
                             float clip_norm)
 {
@@ -69,12 +92,8 @@ static wn_optimizer *create(wn_context *ctx, wn_tensors parameters, wni_update_r
         wn_set_lr(optimizer, lr);
         optimizer->tracked = wni_calloc(ctx, (size_t)parameters.count, sizeof(wni_tracked));
     }
-    for (int i = 0; optimizer && optimizer->tracked && i < parameters.count; i++) {
-        wni_tracked *tracked = &optimizer->tracked[optimizer->count++];
-        tracked->parameter = wni_hold(parameters.items[i]);
-        for (int m = 0; m < wni_moment_count(&rule); m++)
-            tracked->moments[m] = wni_adopt(wn_zeros(ctx, parameters.items[i]->shape));
-    }
+    if (optimizer && optimizer->tracked)
+        track(optimizer, parameters);
     return wni_end(ctx, optimizer);
 }
 

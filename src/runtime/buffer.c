@@ -4,7 +4,15 @@
 
 #include "runtime/runtime.h"
 
-enum { SMALLEST = 512 };
+enum { SMALLEST = 512, ARENA_BYTES = 1 << 20, MOST_CUT = 1 << 16, ALIGNMENT = 256 };
+
+/* A GPU takes microseconds for each allocation, and a thousand small models need tens of thousands.
+ * So small buffers are cut from a larger allocation, which ends with the last of them. */
+typedef struct wni_arena {
+    void *data;
+    size_t used;
+    int64_t buffers;
+} wni_arena;
 
 /* Rounds a size up to one of eight steps between powers of two, and returns that class. */
 static int size_class(size_t *bytes)
@@ -17,9 +25,14 @@ static int size_class(size_t *bytes)
 
 static void destroy(wni_buffer *buffer)
 {
-    wni_device *device = buffer->ctx->device;
-    device->backend->release(device, buffer->data);
-    buffer->ctx->stats.bytes -= (int64_t)buffer->bytes;
+    wn_context *ctx = buffer->ctx;
+    wni_arena *arena = buffer->arena;
+    if (!arena || !--arena->buffers) {
+        ctx->device->backend->release(ctx->device, arena ? arena->data : buffer->data);
+        ctx->arena = ctx->arena == arena ? NULL : ctx->arena;
+        free(arena);
+    }
+    ctx->stats.bytes -= (int64_t)buffer->bytes;
     free(buffer);
 }
 
@@ -33,7 +46,7 @@ void wni_cache_trim(wn_context *ctx)
         }
 }
 
-static wni_buffer *allocate(wn_context *ctx, size_t bytes)
+static void *ask_device(wn_context *ctx, size_t bytes)
 {
     wni_device *device = ctx->device;
     void *data = NULL;
@@ -41,14 +54,37 @@ static wni_buffer *allocate(wn_context *ctx, size_t bytes)
         wni_cache_trim(ctx);
         wni_device_said(ctx, device->backend->allocate(device, bytes, &data));
     }
-    if (!data)
-        return NULL;
+    return data;
+}
+
+static void *cut_from_arena(wn_context *ctx, wni_buffer *buffer)
+{
+    wni_arena *arena = ctx->arena;
+    if (!arena || arena->used + buffer->bytes > ARENA_BYTES) {
+        arena = wni_calloc(ctx, 1, sizeof *arena);
+        if (!arena || !(arena->data = ask_device(ctx, ARENA_BYTES))) {
+            free(arena);
+            return NULL;
+        }
+    }
+    ctx->arena = buffer->arena = arena;
+    arena->buffers++;
+    void *data = (char *)arena->data + arena->used;
+    arena->used += (buffer->bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
+    return data;
+}
+
+static wni_buffer *allocate(wn_context *ctx, size_t bytes)
+{
     wni_buffer *buffer = wni_calloc(ctx, 1, sizeof *buffer);
-    if (!buffer) {
-        device->backend->release(device, data);
+    if (!buffer)
+        return NULL;
+    *buffer = (wni_buffer){.ctx = ctx, .bytes = bytes};
+    bool cut = bytes <= MOST_CUT && wni_on_gpu(ctx) && !ctx->options.uncached;
+    if (!(buffer->data = cut ? cut_from_arena(ctx, buffer) : ask_device(ctx, bytes))) {
+        free(buffer);
         return NULL;
     }
-    *buffer = (wni_buffer){.ctx = ctx, .data = data, .bytes = bytes};
     ctx->stats.allocations++;
     ctx->stats.bytes += (int64_t)bytes;
     ctx->stats.peak_bytes = wni_max(ctx->stats.peak_bytes, ctx->stats.bytes);

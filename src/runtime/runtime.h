@@ -43,6 +43,7 @@ struct wn_context {
     int64_t free_slots;
 
     wni_buffer *cache[WNI_SIZE_CLASSES];
+    struct wni_arena *arena; /* from which small buffers are being cut, or NULL */
     bool short_of_scratch;   /* the user has been told */
     wn_recording *recording; /* the one being made, if any */
     bool is_recording;       /* also true if it could not be made */
@@ -142,6 +143,7 @@ struct wni_buffer {
     bool unwritten; /* made while recording, and not replayed yet */
     bool borrowed;  /* the memory is the caller's */
     wni_buffer *next_cached;
+    struct wni_arena *arena; /* that it was cut from, or NULL */
 };
 
 wni_buffer *wni_buffer_new(wn_context *ctx, size_t bytes);
