@@ -300,7 +300,7 @@ static void resume(wni_run *run, const wni_saved *saved, wni_clock clock, wn_epo
     best_arrays = p.best.epoch ? wni_min(best_arrays, run->best.count) : 0;
     if (p.best.epoch && best_arrays < wni_min(run->model->parameter_count, run->best.count))
         wni_fail(ctx, WN_ERROR_FORMAT, "%s: the count of the best epoch's arrays is damaged", path);
-    for (int i = 0; read && i < 3 * run->optimizer->count + best_arrays; i++) {
+    for (int i = 0; read && i < state_arrays(run) - run->best.count + best_arrays; i++) {
         const wn_tensor *t = state_array(run, i, &name);
         read[i] = t ? wni_saved_tensor(ctx, saved, name.text, t->shape) : NULL;
     }

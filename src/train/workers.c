@@ -29,7 +29,6 @@ typedef struct {
     int64_t run_count;
     _Atomic int64_t *taken; /* how many of the runs */
     worker *workers;
-    int worker_count;
 } work_queue;
 
 /* ---- Mirrors. Several threads make them at once, so they only read the originals. ---- */
@@ -122,19 +121,44 @@ static bool ask_the_caller(const wn_epoch *epoch, void *many)
     return wni_many_goes_on(many);
 }
 
-static void train(wn_context *ctx, const wni_many *many, int64_t number)
+static wni_run mirror_run(wn_context *ctx, const wni_many *many, int64_t number)
 {
-    wn_run *run = &many->runs[number];
+    const wn_run *run = &many->runs[number];
     wn_fit_options o = run->options;
     o.seed = many->settled[number].seed;
-    wn_scope_begin(ctx);
     o.validation = mirror_data(ctx, o.validation);
     o.loss.class_weights = mirror_tensor(ctx, o.loss.class_weights);
     o.quiet = true;
     o.on_epoch = many->options.go_on ? ask_the_caller : NULL;
     o.user = (void *)many;
     wn_model *model = wni_model_over(ctx, run->model, mirror_tensor);
-    run->result = wn_fit(model, mirror_optimizer(ctx, run, model), mirror_data(ctx, run->data), &o);
+    return (wni_run){ctx, model, mirror_optimizer(ctx, run, model), mirror_data(ctx, run->data),
+                     .options = o};
+}
+
+/* Allocating on a GPU waits for the kernels of all streams, and holds up their launches meanwhile.
+ * So before any worker starts, each fills its cache of buffers by starting an engine. */
+static void fill_cache(wn_context *ctx, const wni_many *many, int64_t number)
+{
+    wn_scope_begin(ctx);
+    wni_run run = mirror_run(ctx, many, number);
+    if (wni_ready(ctx, "wn_fit") && wni_settle_run(&run)) {
+        wni_training t = {ctx,      run.model,    run.optimizer,
+                          run.data, &run.options, .order = wni_training_of(many, number).order};
+        wni_running running = wni_start_engine(&t);
+        wni_end_engine(&running);
+    }
+    free(run.places);
+    wn_scope_end(ctx);
+}
+
+static void train(wn_context *ctx, const wni_many *many, int64_t number)
+{
+    wn_run *run = &many->runs[number];
+    wn_scope_begin(ctx);
+    wni_run mirror = mirror_run(ctx, many, number);
+    wn_model *model = mirror.model;
+    run->result = wn_fit(model, mirror.optimizer, mirror.data, &mirror.options);
     if (model) {
         free(run->model->history);
         run->model->history = model->history;
@@ -151,16 +175,13 @@ static void work(const void *arguments, const wni_machine *machine, int64_t firs
     (void)machine;
     const work_queue *queue = arguments;
     for (worker *w = queue->workers + first; w < queue->workers + end; w++) {
-        for (int64_t i;
-             !(w->ctx && w->ctx->status) && (i = (*queue->taken)++) < queue->run_count;) {
+        for (int64_t i; !w->ctx->status && (i = (*queue->taken)++) < queue->run_count;) {
             if (!wni_many_goes_on(queue->many))
                 break;
             w->run = queue->runs[i];
-            if (!w->ctx)
-                open_worker(w, queue->many->ctx, queue->worker_count);
             train(w->ctx, queue->many, w->run);
         }
-        if (w->ctx && wn_wait(w->ctx))
+        if (wn_wait(w->ctx))
             *queue->taken = queue->run_count;
     }
 }
@@ -168,8 +189,6 @@ static void work(const void *arguments, const wni_machine *machine, int64_t firs
 /* The caller's context takes over the worker's error, note and counts. */
 static void close_worker(wn_context *ctx, worker *w, int64_t *bytes)
 {
-    if (!w->ctx)
-        return;
     if (*w->note)
         wni_tell(ctx, "%s", w->note);
     if (w->ctx->status) {
@@ -195,10 +214,19 @@ static void train_with(const wni_many *many, const int64_t *runs, int64_t count,
     wn_context *ctx = many->ctx;
     _Atomic int64_t taken = 0;
     workers = (int)wni_min(workers, count);
-    work_queue queue = {
-        many, runs, count, &taken, wni_calloc(ctx, (size_t)workers, sizeof(worker)), workers};
+    work_queue queue = {many, runs, count, &taken,
+                        wni_calloc(ctx, (size_t)workers, sizeof(worker))};
     if (queue.workers && !wni_wait(ctx)) {
-        wni_parallel_for_once(workers, workers, work, &queue);
+        bool ready = true;
+        for (int i = 0; i < workers; i++) {
+            worker *w = &queue.workers[i];
+            w->run = runs[i];
+            open_worker(w, ctx, workers);
+            fill_cache(w->ctx, many, w->run);
+            ready &= !wn_wait(w->ctx);
+        }
+        if (ready)
+            wni_parallel_for_once(workers, workers, work, &queue);
         int64_t bytes = ctx->stats.bytes;
         for (int i = 0; i < workers; i++)
             close_worker(ctx, &queue.workers[i], &bytes);
