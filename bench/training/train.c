@@ -38,22 +38,36 @@ static void time_fit(json_t *line, wn_run run)
     put(line, "loss", result.last.training.loss);
 }
 
-/* The first epoch is a call of its own. The others are one call, which is timed as a whole. */
+static double seconds_for(wn_run *runs, int64_t count, int64_t epochs)
+{
+    for (int64_t i = 0; i < count; i++)
+        runs[i].options.epochs = epochs;
+    double began = now();
+    wn_fit_many(runs, count, NULL);
+    return now() - began;
+}
+
+/* The first call gives the loss. The host sees no epoch of a call, so the time of steady epochs is
+ * the difference between a long call and a short one. */
 static void time_many(json_t *line, wn_context *ctx, const workload *w, const wn_dataset *data,
                       wn_run *runs)
 {
     for (int64_t i = 0; i < w->models; i++)
-        runs[i] = run_of(ctx, w, data, 1);
+        runs[i] = run_of(ctx, w, data, EPOCHS);
     wn_fit_many(runs, w->models, NULL);
-    for (int64_t i = 0; i < w->models; i++)
-        runs[i].options.epochs = EPOCHS - 1;
-    double began = now(), loss = 0;
-    wn_fit_many(runs, w->models, NULL);
-    put(line, "us", 1e6 * (now() - began) / (double)runs->result.steps);
+    double loss = 0, longer[3], shorter[3];
     for (int64_t i = 0; i < w->models; i++)
         loss += runs[i].result.status ? NAN : runs[i].result.last.training.loss;
     put_engine(line, runs->result.engine);
     put(line, "loss", loss / (double)w->models);
+    for (int i = 0; i < COUNT(longer); i++) {
+        longer[i] = seconds_for(runs, w->models, EPOCHS);
+        shorter[i] = seconds_for(runs, w->models, 1);
+    }
+    double one = median(shorter, COUNT(shorter));
+    double epoch = (median(longer, COUNT(longer)) - one) / (EPOCHS - 1);
+    put(line, "us", 1e6 * epoch / (double)runs->result.steps);
+    put(line, "set_up_seconds", one - epoch);
 }
 
 /* The context is fresh, so nothing comes from its cache, and its peak is this workload's. */
