@@ -1,33 +1,20 @@
 /* warpnet inside a CUDA program. The program's own kernel simulates shots through the air, on its
  * own stream and into its own memory, and a network learns where they land as the samples come.
- * Nothing crosses to the host until the end. With --device cpu, a loop stands in for the kernel. */
+ * Nothing crosses to the host until the end.
+ *
+ * Then a kernel calls a network with no library at all: an ensemble that was exported as a header
+ * (see surrogate_model/). Its spread shows where it has left the shots that it was trained on.
+ * With --device cpu, loops stand in for the kernels. */
 #include <cuda_runtime.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "landing.h"
 #include "support/cli.h"
+#include "surrogate_model/shot.h"
 
-constexpr int INPUTS = 3, OUTPUTS = 2, SHOTS = 1024;
-
-/* From a speed, an angle and a drag, each scaled to [-1, 1], to the range in units of 50 m and the
- * time of flight in units of 3 s. Drag that grows with the square of speed has no closed form. */
-static __host__ __device__ void shoot(const float *shot, float *landing)
-{
-    const float dt = 0.02f, gravity = 9.81f;
-    float speed = 30 + 15 * shot[0], angle = 0.8f + 0.5f * shot[1], drag = 0.011f + 0.01f * shot[2];
-    float x = 0, y = 0, vx = speed * cosf(angle), vy = speed * sinf(angle), time = 0;
-    for (; y >= 0; time += dt) {
-        float braking = drag * sqrtf(vx * vx + vy * vy);
-        vx -= dt * braking * vx;
-        vy -= dt * (braking * vy + gravity);
-        x += dt * vx;
-        y += dt * vy;
-    }
-    float late = y / vy; /* the last step went below the ground */
-    landing[0] = (x - late * vx) / 50;
-    landing[1] = (time - late) / 3;
-}
+constexpr int SHOTS = 1024;
 
 /* A thread follows one shot. */
 static __global__ void shoot_all(const float *shots, float *landings)
@@ -89,6 +76,51 @@ static void learn(cli *app, wn_context *ctx, const simulation &sim, int steps)
     cli_json_number(app, "waits", traffic.waits);
 }
 
+/* The exported ensemble's miss in range, and its own estimate of that, both in metres. */
+static __host__ __device__ void judge(const float *shot, float *verdict)
+{
+    float truth[OUTPUTS], mean[OUTPUTS], spread[OUTPUTS];
+    shoot(shot, truth);
+    landing_predict_spread(shot, mean, spread);
+    verdict[0] = 50 * fabsf(mean[0] - truth[0]);
+    verdict[1] = 50 * spread[0];
+}
+
+/* A thread runs the whole ensemble for one shot. The threads of a warp read the same weight at the
+ * same time, so one load serves them all. */
+static __global__ void judge_all(const float *shots, float *verdicts)
+{
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < SHOTS)
+        judge(shots + i * INPUTS, verdicts + i * 2);
+}
+
+static void judge_by_speed(cli *app, wn_context *ctx, const simulation &sim)
+{
+    cli_json_begin_array(app, "ensemble");
+    for (int band = 0; band < 3; band++) { /* only the first is the range of its training */
+        const float faster[INPUTS] = {2.0f * band, 0, 0};
+        wn_tensor *shots = wn_add(wn_uniform(ctx, WN_SHAPE(SHOTS, INPUTS), -1, 1),
+                                  wn_tensor_from(ctx, WN_SHAPE(INPUTS), faster));
+        wn_tensor *verdicts = wn_empty(ctx, WN_SHAPE(SHOTS, 2), WN_FLOAT32);
+        const float *from = static_cast<const float *>(wn_data(shots));
+        float *to = static_cast<float *>(wn_mutable_data(verdicts)), mean[2];
+        if (to && sim.stream)
+            judge_all<<<SHOTS / 32, 32, 0, sim.stream>>>(from, to);
+        for (int i = 0; to && !sim.stream && i < SHOTS; i++)
+            judge(from + i * INPUTS, to + i * 2);
+        if (wn_get(wn_mean(verdicts, 0), mean, 2))
+            break;
+        printf("at %d to %d m/s the exported ensemble misses by %.2f m, with a spread of %.2f m\n",
+               15 + 30 * band, 45 + 30 * band, mean[0], mean[1]);
+        cli_json_begin_object(app, NULL);
+        cli_json_number(app, "range_error", mean[0]);
+        cli_json_number(app, "spread", mean[1]);
+        cli_json_end(app);
+    }
+    cli_json_end(app);
+}
+
 int main(int argc, char **argv)
 {
     int steps = 2000;
@@ -113,6 +145,7 @@ int main(int argc, char **argv)
 
     wn_context *ctx = cli_open(&app);
     learn(&app, ctx, sim, steps);
+    judge_by_speed(&app, ctx, sim);
     int status = cli_close(&app, ctx);
     if (sim.stream) {
         cudaFree(sim.landings);

@@ -59,12 +59,17 @@ wn_model *wn_load_with(wn_context *ctx, const char *path, const wn_load_options 
 wn_status wn_load_weights_with(wn_model *model, const char *path, const wn_load_options *options);
 
 typedef struct {
-    const char *prefix; /* of every name in the header; default "model" */
+    const char *prefix; /* of every name in a header, or an ONNX graph's name; default "model" */
 } wn_export_options;
 
-/* Writes one C99 header whose PREFIX_predict computes the model, from raw values to class
- * probabilities or targets, with const weights and no allocation. */
+/* Both exports compute the model from raw values to class probabilities or targets, and give an
+ * ensemble's spread too. docs/files.md has their inputs and outputs. */
+
+/* Writes one C99 header with const weights and no allocation. Its PREFIX_predict may be called
+ * inside a CUDA kernel. */
 wn_status wn_export_c(const wn_model *model, const char *path, const wn_export_options *options);
+/* Writes an ONNX file of opset 17, whose first axis is the batch, of any size. */
+wn_status wn_export_onnx(const wn_model *model, const char *path, const wn_export_options *options);
 
 WN_END_API
 

@@ -66,6 +66,17 @@ TEST(every_layer_is_exported)
     assert_printed(printed, "", wn_predict(model, x));
 }
 
+TEST(tanh_keeps_its_digits_near_zero_and_far_from_it)
+{
+    static const float x[] = {1e-20f, -1e-4f, 0.1f, -2, 4.5f, 6.5f, -9, 100, -100};
+    wn_model *model = wn_sequential(ctx, 9);
+    wn_append_activation(model, WN_TANH);
+    char *printed = run_exported(model, "best = pump_predict((float[]){1e-20f, -1e-4f, 0.1f, -2, "
+                                        "4.5f, 6.5f, -9, 100, -100}, y);");
+    for (int i = 0; i < 9; i++)
+        assert_near(strtod(printed, &printed) / tanh((double)x[i]), 1, 5e-7);
+}
+
 TEST(a_table_model_takes_raw_values_and_names_stay_text)
 {
     wn_model *model = wn_mlp(ctx, WN_SHAPE(6, 8, 2), WN_TANH);
@@ -104,11 +115,10 @@ TEST(an_image_model_takes_pixels_and_targets_have_their_units)
     column->scale = 1e5;
     char *printed = run_exported(
         model, "best = pump_predict((unsigned char[PUMP_CHANNELS]){0, 51, 255}, y);"
-               "size_t flash = sizeof pump_weight0 + sizeof pump_bias0 + sizeof pump_weight2 +"
-               "    sizeof pump_bias2 + sizeof pump_outputs + sizeof pump_output_names + 6;"
-               "printf(\"%d %d\", flash == PUMP_FLASH_BYTES, PUMP_RAM_BYTES);");
+               "printf(\"%d %d\", (int)(PUMP_FLASH_BYTES - sizeof(char *)), PUMP_RAM_BYTES);");
     wn_tensor *y = wn_predict(model, wn_tensor_from(ctx, WN_SHAPE(1, 3), (float[]){0, 0.2f, 1}));
-    assert_printed(printed, "1 32", wn_add_scalar(wn_mul_scalar(y, 1e5f), 2e5f));
+    /* 26 floats, a column and its name; then buffers of 3 and 5 floats. */
+    assert_printed(printed, "134 32", wn_add_scalar(wn_mul_scalar(y, 1e5f), 2e5f));
 }
 
 TEST(the_header_is_the_same_in_a_german_locale)
@@ -132,6 +142,8 @@ TEST(a_bad_prefix_or_weight_leaves_the_file_as_it_was)
     }
     wn_set(wn_parameters(model).items[0], (float[]){INFINITY}, 1);
     wn_export_c(model, path, NULL);
+    assert_error(WN_ERROR_VALUE, "0.weight holds NaN or an infinity");
+    wn_export_onnx(model, path, NULL);
     assert_error(WN_ERROR_VALUE, "0.weight holds NaN or an infinity");
     assert_string_equal(content_of(path, NULL), "good");
 }

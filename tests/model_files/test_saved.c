@@ -94,6 +94,32 @@ TEST(a_file_of_version_1_still_loads)
     }
 }
 
+static long long version_written(const wn_model *model)
+{
+    wni_saved saved;
+    wn_save(model, scratch_path("model"));
+    assert_true(wni_saved_open(ctx, &saved, scratch_path("model")));
+    long long version = json_integer_value(json_object_get(saved.description, "version"));
+    wni_saved_close(&saved);
+    return version;
+}
+
+TEST(version_2_is_only_for_what_version_1_lacks)
+{
+    wn_model *model = every_layer();
+    wn_append_layer_norm(model);
+    assert_int_equal(version_written(model), 1);
+    assert_int_equal(version_written(wn_ensemble(&model, 1, WN_MSE)), 2);
+    assert_int_equal(version_written(wn_mlp(ctx, WN_SHAPE(1, 2, 1), WN_SINE)), 2);
+    assert_int_equal(version_written(wn_sequential_shaped(ctx, WN_SHAPE(2, 3))), 2);
+    model = wn_mlp(ctx, WN_SHAPE(1, 1), WN_RELU);
+    wni_preprocessing *p = model->preprocessing = wni_preprocessing_new(ctx);
+    wni_column_add(ctx, &p->inputs, "x");
+    assert_int_equal(version_written(model), 1);
+    p->fills = true;
+    assert_int_equal(version_written(model), 2);
+}
+
 TEST(a_spoiled_model_never_replaces_a_good_file)
 {
     const char *path = put_text("model.safetensors", "good");

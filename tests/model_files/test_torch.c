@@ -160,6 +160,58 @@ TEST(dense_layers_and_all_activations_go_both_ways)
     assert_goes_back(wn_load(ctx, theirs("half")), "half");
 }
 
+static wn_model *after(const wn_model *model)
+{
+    return wn_sequential_shaped(ctx, wn_output_shape(model));
+}
+
+TEST(convolutions_pooling_and_skips_go_both_ways)
+{
+    wn_model *model = wn_sequential_shaped(ctx, WN_SHAPE(8, 10, 3));
+    wn_append_conv2d(model, 4, 3, &(wn_conv_options){.stride = 2, .padding = 2});
+    wn_append_max_pool(model, 2, &(wn_pool_options){.stride = 1});
+    wn_model *body = after(model);
+    wn_append_conv2d(body, 4, 3, &(wn_conv_options){.padding = 1});
+    wn_append_activation(body, WN_RELU);
+    wn_append_residual(model, body);
+    wn_append_average_pool(model, 2, NULL);
+    wn_append_flatten(model);
+    wn_append_dense(model, 3);
+    wn_load_weights(model, theirs("convolutions"));
+    assert_goes_back(model, "convolutions");
+}
+
+TEST(an_embedding_and_a_sine_go_both_ways)
+{
+    wn_model *model = wn_sequential(ctx, 3);
+    wn_append_embedding(model, 7, 4);
+    wn_model *body = after(model);
+    wn_append_layer_norm(body);
+    wn_append_dense(body, 4);
+    wn_append_activation(body, WN_SINE);
+    wn_append_residual(model, body);
+    wn_append_flatten(model);
+    wn_append_dense(model, 3);
+    wn_load_weights(model, theirs("embedding"));
+    assert_goes_back(model, "embedding");
+}
+
+TEST(named_convolutions_with_batch_norm_fill_the_matching_model)
+{
+    wn_model *model = wn_sequential_shaped(ctx, WN_SHAPE(8, 10, 3));
+    wn_append_conv2d(model, 4, 3, &(wn_conv_options){.padding = 1});
+    wn_append_activation(model, WN_RELU);
+    wn_append_max_pool(model, 2, NULL);
+    wn_append_conv2d(model, 2, 3, NULL);
+    wn_append_activation(model, WN_RELU);
+    wn_append_flatten(model);
+    wn_append_dense(model, 5);
+    wn_append_activation(model, WN_RELU);
+    wn_append_dense(model, 3);
+    wn_load_weights(model, theirs("lenet"));
+    assert_as_in_pytorch(model, "lenet");
+}
+
 TEST(a_sequence_of_pytorch_keeps_its_places)
 {
     /* Flatten, Linear, ReLU, Dropout, Linear without a bias; all inside a module's `layers`. */
