@@ -16,6 +16,7 @@
 #include "warpnet/files.h"
 #include "warpnet/fit.h"
 #include "warpnet/gradcheck.h"
+#include "warpnet/host.h"
 #include "warpnet/images.h"
 #include "warpnet/loss.h"
 #include "warpnet/many.h"

@@ -41,4 +41,11 @@ typedef enum {
     WN_ERROR_GRADIENT  /* a gradient check found a wrong gradient */
 } wn_status;
 
+WN_BEGIN_API
+
+/* WN_VERSION, as the library that is running has it. */
+const char *wn_version(void);
+
+WN_END_API
+
 #endif

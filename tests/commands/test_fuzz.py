@@ -75,8 +75,19 @@ class Fuzz(Case):
         text = {"name": "b", "position": 1, "categories": ["x", "y"]}
         table = {"inputs": [number, text], "targets": [number, number], "file_columns": 3}
         size = {"height": 1, "width": 1, "channels": 3, "brightness": 0.5}
+        named = {"fc1.weight": [2, 3], "bn.running_mean": [2], "bn.running_var": [2]}
+        window = {"size": 2, "stride": 1}
+        skip = {"kind": "residual", "members": [[{"kind": "sine"}]]}
+        pools = [[{"kind": "max_pool", **window}, skip], [{"kind": "average_pool", **window}]]
+        nested = [
+            {"kind": "conv2d", "outputs": 2, "bias": False, "padding": 1, **window},
+            {"kind": "ensemble", "mean": 1, "members": pools},
+            {"kind": "flatten"},
+        ]
         self.fuzz(
             "model",
+            framed({**named, "out.0.weight": [2, 2], "out.0.bias": [2]}),
+            framed({"0.weight": [2, 1, 2, 2]}, input_shape=[3, 2, 1], layers=nested),
             framed({f"net.{name}": shape for name, shape in shapes.items()}, "F16"),
             framed(norm, inputs=3, layers=[{"kind": "layer_norm"}]),
             framed(shapes, inputs=3, layers=layers, preprocessing=table),

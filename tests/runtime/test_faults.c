@@ -94,13 +94,14 @@ static const char *allocate(wni_device *device, size_t bytes, void **data)
     return --countdown == 0 || countdown == -1 ? NULL : real_backend->allocate(device, bytes, data);
 }
 
-static const char *inputs, *labels, *start, *end, *checkpoint, *table, *images;
+static const char *inputs, *labels, *start, *end, *theirs, *checkpoint, *table, *images;
 
 static void write_files(void)
 {
     inputs = scratch_path("inputs.npy"), labels = scratch_path("labels.npy");
     start = scratch_path("start.safetensors"), end = scratch_path("end.safetensors");
     checkpoint = scratch_path("checkpoint");
+    theirs = fixture_path("pytorch/batch-norm.safetensors");
     table = put_text("table.csv", "x,c,y\n1,a,p\n3,b,q\n4,a,q\n7,b,p\n");
     images = scratch_path("");
     assert_true(!mkdir(scratch_path("a"), 0777) && !mkdir(scratch_path("b"), 0777));
@@ -130,6 +131,8 @@ static void read_table_and_images(wn_context *on)
            &(wn_fit_options){1, .quiet = true});
     wn_predict_table(net, table, NULL);
     wn_predict_row(net, (const char *[]){"2", "a"}, 2);
+    wn_export_c(net, "/dev/null", NULL);
+    wn_export_onnx(wn_ensemble(&net, 1, WN_DEFAULT_LOSS), "/dev/null", NULL);
     wn_split(wn_read_images(on, images, NULL), &(wn_split_options){.validation = 0.5});
 }
 
@@ -138,6 +141,8 @@ static void load_fit_and_save(wn_context *on)
     read_table_and_images(on);
     wn_dataset *data = wn_read_arrays(on, inputs, labels);
     parsing = true;
+    wn_load_with(on, theirs, &(wn_load_options){.order = "0,1,tanh,3"});
+    wn_load_weights(wn_mlp(on, WN_SHAPE(4, 8, 3), WN_RELU), theirs);
     wn_model *net = wn_load(on, start);
     parsing = false;
     wn_optimizer *adam =

@@ -21,6 +21,7 @@ static void read_model(wn_context *ctx)
 {
     wn_model *model = wn_load(ctx, path);
     wn_export_c(model, "/dev/null", NULL);
+    wn_export_onnx(model, "/dev/null", NULL);
     wn_save(model, "/dev/null");
     wn_predict_row(model, (const char *[]){"1", "x"}, 2);
     wn_clear_error(ctx);

@@ -1,0 +1,3 @@
+add_executable(bench_predict predict.c)
+set_target_properties(bench_predict PROPERTIES LINKER_LANGUAGE C)
+target_link_libraries(bench_predict PRIVATE warpnet)
