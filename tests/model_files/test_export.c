@@ -104,6 +104,21 @@ TEST(a_table_model_takes_raw_values_and_names_stay_text)
     assert_printed(printed, names, wn_softmax(wn_predict(model, x), 1));
 }
 
+TEST(a_category_is_found_by_its_value_as_a_number)
+{
+    wn_dataset *data = wn_read_table(ctx, fixture_path("tables/export-category-skew.csv"),
+                                     &(wn_table_options){.text = "zone"});
+    wn_model *model = wn_mlp(ctx, WN_SHAPE(wn_input_width(data), 1), WN_IDENTITY);
+    wn_fit(model, wn_sgd(wn_parameters(model), &(wn_sgd_options){.lr = 0.1f}), data,
+           &(wn_fit_options){.epochs = 200, .quiet = true});
+    wn_tensor *expected = wn_predict_row(model, (const char *[]){"0", "2"}, 2);
+    assert_values(expected, 0.05, 10);
+    assert_printed(
+        run_exported(model,
+                     "best = pump_predict((double[]){0, (double)pump_category(1, \"2.0\")}, y);"),
+        "", expected);
+}
+
 TEST(an_image_model_takes_pixels_and_targets_have_their_units)
 {
     wn_model *model = wn_mlp(ctx, WN_SHAPE(3, 5, 1), WN_SIGMOID);

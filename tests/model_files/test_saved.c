@@ -120,6 +120,16 @@ TEST(version_2_is_only_for_what_version_1_lacks)
     assert_int_equal(version_written(model), 2);
 }
 
+TEST(the_kept_ensemble_of_version_2_still_fills_gaps)
+{
+    wn_model *model = wn_load(ctx, fixture_path("model_v2_table.safetensors"));
+    assert_int_equal(wn_members(model), 2);
+    assert_values(wn_predict_row(model, (const char *[]){"7.5", "blue"}, 2), 1e-4, 0.9051, 0.0949);
+    assert_values(wn_predict_row(model, (const char *[]){"-200", "green"}, 2), 1e-4, 0.4184,
+                  0.5816);
+    assert_values(wn_predict_row(model, (const char *[]){"2", "unknown"}, 2), 1e-4, 0.9540, 0.0460);
+}
+
 TEST(a_spoiled_model_never_replaces_a_good_file)
 {
     const char *path = put_text("model.safetensors", "good");

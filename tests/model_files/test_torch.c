@@ -196,6 +196,12 @@ TEST(an_embedding_and_a_sine_go_both_ways)
     assert_goes_back(model, "embedding");
 }
 
+TEST(the_kept_files_of_version_2_give_what_pytorch_does)
+{
+    assert_as_in_pytorch(wn_load(ctx, fixture_path("model_v2_images.safetensors")), "convolutions");
+    assert_as_in_pytorch(wn_load(ctx, fixture_path("model_v2_indices.safetensors")), "embedding");
+}
+
 TEST(named_convolutions_with_batch_norm_fill_the_matching_model)
 {
     wn_model *model = wn_sequential_shaped(ctx, WN_SHAPE(8, 10, 3));
