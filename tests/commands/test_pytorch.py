@@ -17,11 +17,34 @@ except ImportError as missing:
     sys.exit(77)
 
 
+class Sine(nn.Module):
+    def forward(self, x: Any) -> Any:
+        return x.sin()
+
+
+class Residual(nn.Sequential):
+    def forward(self, x: Any) -> Any:
+        return x + super().forward(x)
+
+
+class Ensemble(nn.ModuleList):
+    def __init__(self, members: list[Any], mean: int) -> None:
+        super().__init__(members)
+        self.mean = mean
+
+    def forward(self, x: Any) -> Any:
+        y = torch.stack([member(x) for member in self])
+        if self.mean == 1:
+            return y.softmax(2).mean(0).log()
+        return y.sigmoid().mean(0).logit() if self.mean == 2 else y.mean(0)
+
+
 def sequential_of(path: str) -> Any:
-    """The nn.Sequential that a file of wn_save describes."""
+    """The nn.Sequential that a file of wn_save describes. It takes images channels-first."""
     with safe_open(path, "pt") as file:
         description = json.loads(file.metadata()["warpnet"])
-    activations = {
+    shapes = {name: array.shape for name, array in load_file(path).items()}
+    plain = {
         "identity": nn.Identity,
         "relu": nn.ReLU,
         "leaky_relu": nn.LeakyReLU,
@@ -29,19 +52,40 @@ def sequential_of(path: str) -> Any:
         "tanh": nn.Tanh,
         "gelu": nn.GELU,
         "silu": nn.SiLU,
+        "sine": Sine,
+        "flatten": nn.Flatten,
     }
-    net, width = nn.Sequential(), description["inputs"]
-    for layer in description["layers"]:
-        if layer["kind"] == "dense":
-            net.append(nn.Linear(width, layer["outputs"], layer["bias"]))
-            width = layer["outputs"]
-        elif layer["kind"] == "layer_norm":
-            net.append(nn.LayerNorm(width))
-        elif layer["kind"] == "dropout":
-            net.append(nn.Dropout(layer["rate"]))
-        else:
-            net.append(activations[layer["kind"]]())
-    return net
+
+    def modules_of(layers: list[Any], prefix: str) -> list[Any]:
+        return [module_of(layer, f"{prefix}{i}.") for i, layer in enumerate(layers)]
+
+    def module_of(layer: Any, name: str) -> Any:
+        shape = shapes.get(f"{name}weight", ())
+        match layer["kind"]:
+            case "dense":
+                return nn.Linear(shape[1], shape[0], layer["bias"])
+            case "conv2d":
+                window = layer["size"], layer["stride"], layer["padding"]
+                return nn.Conv2d(shape[1], shape[0], *window, bias=layer["bias"])
+            case "max_pool":
+                return nn.MaxPool2d(layer["size"], layer["stride"])
+            case "average_pool":
+                return nn.AvgPool2d(layer["size"], layer["stride"])
+            case "embedding":
+                return nn.Embedding(*shape)
+            case "layer_norm":
+                return nn.LayerNorm(shape)
+            case "dropout":
+                return nn.Dropout(layer["rate"])
+            case "residual":
+                return Residual(*modules_of(layer["members"][0], name))
+            case "ensemble":
+                lists = (modules_of(m, f"{name}{i}.") for i, m in enumerate(layer["members"]))
+                return Ensemble([nn.Sequential(*modules) for modules in lists], layer["mean"])
+            case kind:
+                return plain[kind]()
+
+    return nn.Sequential(*modules_of(description["layers"], ""))
 
 
 class PyTorch(Case):
@@ -71,6 +115,15 @@ class PyTorch(Case):
             nn.init.uniform_(parameter, -1, 1)
         save_file(net.state_dict(), self.folder / "theirs")
         self.assert_agree(net, "model", 5, "theirs")
+
+    def test_every_kind_of_layer_loads_strictly_and_gives_our_outputs(self) -> None:
+        self.call(PROGRAMS / "zoo")
+        for name in "dense", "classifier", "words", "softmaxes", "sigmoids", "continued":
+            net = sequential_of(f"{self.folder}/{name}.safetensors").eval()
+            net.load_state_dict(load_file(self.folder / f"{name}.safetensors"), strict=True)
+            x, y = (torch.tensor(np.load(self.folder / f"{name}.{k}.npy")) for k in ("x", "output"))
+            x = x.permute(0, 3, 1, 2) if x.dim() == 4 else x
+            torch.testing.assert_close(net(x), y, rtol=1e-4, atol=1e-4)
 
     def test_sequences_of_theirs_run_here_in_every_float_type(self) -> None:
         for dtype in torch.float32, torch.float16, torch.bfloat16, torch.float64:
