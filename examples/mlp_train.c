@@ -10,7 +10,7 @@
 /* What the flags say, and what has been read. */
 typedef struct {
     cli app;
-    const char *path, *test, *save, *checkpoint, *header, *prefix;
+    const char *path, *test, *save, *checkpoint, *header, *onnx, *prefix;
     wn_table_options table;
     wn_image_options image;
     wn_shape hidden, conv;
@@ -101,6 +101,8 @@ static void save(const job *j, const wn_model *net)
         wn_save(net, j->save);
     if (j->header)
         wn_export_c(net, j->header, &(wn_export_options){.prefix = j->prefix});
+    if (j->onnx)
+        wn_export_onnx(net, j->onnx, NULL);
 }
 
 static wn_model *train(job *j, const wn_dataset *data)
@@ -283,6 +285,7 @@ int main(int argc, char **argv)
         flag_output("--checkpoint", &j.checkpoint, "keeps the run, and resumes it if it exists"),
         flag_output("--export-c", &j.header, "where the model goes as a C header"),
         flag_string("--prefix", "NAME", &j.prefix, "of the names in that header"),
+        flag_output("--export-onnx", &j.onnx, "where the model goes as ONNX"),
         FORMAT_FLAGS(&format),
     };
     if (!cli_parse(&j.app, argc, argv, "Trains a network on a table or on images.", flags,

@@ -206,8 +206,8 @@ class Exports(Case):
                 cells = x if row % 11 else "", [*ZONES, ""][row % 7], 1.7e9 + time, answer
                 table.write(",".join(map(str, cells)) + "\n")
         words = "table.csv", "--text", "zone", "--epochs", 3, "--hidden", 16, "--save", "model"
-        self.call(EXAMPLES / "mlp_train", *words, *flags)
-        self.call(PROGRAMS / "zoo", "model")
+        exports = "--export-c", "saved.h", "--prefix", "saved", "--export-onnx", "saved.onnx"
+        self.call(EXAMPLES / "mlp_train", *words, *exports, *flags)
 
     def test_a_table_is_read_as_mlp_predict_reads_it(self) -> None:
         numbers = ["0.5", "", "-200", "-1"] * 3
