@@ -17,6 +17,10 @@ set(cuda_flags -Xcompiler=-Wall,-Wextra,-fno-exceptions,-fno-threadsafe-statics)
 
 include(${CMAKE_CURRENT_LIST_DIR}/cuda.cmake)
 list(APPEND cuda_flags ${architecture_flags})
+# A kernel that is compiled out for an architecture leaves its helpers unused there.
+if(NOT "${cuda_architectures}" MATCHES "^(8.-virtual|90a-real)$")
+  list(APPEND cuda_flags --diag-suppress=177,550)
+endif()
 
 if(WARPNET_WERROR)
   list(APPEND c_flags -Werror)
