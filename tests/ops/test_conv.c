@@ -40,6 +40,8 @@ static const op_size convolutions[] = {
     {{S(2, 5, 4, 37), S(35, 37, 1, 1), S(35)}, {1, 0}},
     {{S(2, 9, 8, 1), S(3, 1, 2, 2), S(3)}, {3, 0}}, /* some pixels are in no window */
     {{S(1, 2, 2, 4), S(4, 4, 3, 3), S(4)}, {5, 4}}, /* and some windows have no pixel */
+    {{S(2, 5, 4, 36), S(44, 36, 1, 1), S(44)}, {1, 0}},
+    {{S(3, 7, 6, 8), S(12, 8, 2, 3), S(12)}, {2, 1}},
     {{S(33, 3, 3, 20), S(8, 20, 3, 3), S(8)}, {1, 0}},
 };
 
@@ -112,6 +114,9 @@ static const op_size batches[] = {
     {{S(2, 140, 70), S(2, 140, 12)}, {1, 0}},
     {{S(3, 17, 40), S(3, 20, 17)}, {1, 1}},
     {{S(2, 600, 3), S(2, 3, 1)}, {0, 0}},
+    {{S(2, 36, 20), S(2, 20, 44)}, {0, 0}},
+    {{S(2, 20, 36), S(2, 12, 20)}, {1, 1}},
+    {{S(2, 7, 4), S(2, 7, 4)}, {1, 0}},
 };
 
 RUN(batch_matmul, wn_batch_matmul(a, b, &(wn_batch_matmul_options){args[0], args[1]}))
@@ -128,6 +133,15 @@ TEST(max_pooling_picks_nan_or_the_first_of_equals)
     assert_true(got[0] == 3 && isnan(got[1]) && got[2] == -INFINITY);
     wn_backward(wn_sum(y, WN_ALL));
     assert_values(wn_grad(x), 0, 0, 1, 0, 1, 1, 0, 0, 0, 0, 0, 0, 0);
+}
+
+TEST(a_convolution_keeps_infinities_and_huge_values_where_they_belong)
+{
+    float values[] = {INFINITY, 1, 1, 1, 1, 2, 3, 4, 0x1p120f, 0, 0, 0};
+    wn_tensor *x = wn_tensor_from(ctx, WN_SHAPE(1, 1, 3, 4), values);
+    const double *y = values_of(wn_conv2d(x, wn_full(ctx, WN_SHAPE(4, 4, 1, 1), -2), NULL, NULL));
+    for (int filter = 0; filter < 4; filter++)
+        assert_true(y[filter] == -INFINITY && y[4 + filter] == -20 && y[8 + filter] == -0x1p121);
 }
 
 /* Twice a convolution, ReLU and pooling. `out` gets the five gradients and the result. */

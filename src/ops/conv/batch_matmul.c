@@ -68,6 +68,8 @@ wn_tensor *wn_batch_matmul(const wn_tensor *a, const wn_tensor *b,
                                .a_rows = wni_plain_axis(o.transpose_a ? 1 : k),
                                .b_stride = o.transpose_b ? k : 1,
                                .c_pitch = (int32_t)n,
+                               .in_fours =
+                                   (a->shape.dims[batch + 1] | b->shape.dims[batch + 1]) % 4 == 0,
                                .a_step = m * k,
                                .b_step = k * n,
                                .c_step = m * n};

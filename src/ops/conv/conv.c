@@ -83,6 +83,12 @@ static filters read_filters(const conv *c, const wn_tensor **in)
 
 /* ---- The three launches ---- */
 
+static void launch(wn_context *ctx, const conv *c, wni_implicit_gemm p)
+{
+    p.in_fours = c->channels % 4 == 0 && c->filters % 4 == 0;
+    wni_launch(ctx, &wni_implicit_gemm_kernel, &p);
+}
+
 static void convolve(const conv *c, const wn_tensor **in, wn_tensor *y)
 {
     filters w = read_filters(c, in);
@@ -98,7 +104,7 @@ static void convolve(const conv *c, const wn_tensor **in, wn_tensor *y)
                            .c_pitch = c->filters,
                            .bias = wni_read(in[BIAS]),
                            .relu = c->relu};
-    wni_launch(y->object.ctx, &wni_implicit_gemm_kernel, &p);
+    launch(y->object.ctx, c, p);
 }
 
 /* A matmul for each pixel, over all images. */
@@ -122,7 +128,7 @@ static void convolve_transposed(const conv *c, const wn_tensor **in, wn_tensor *
                            .c_step = c->channels,
                            .down = c->down,
                            .across = c->across};
-    wni_launch(x->object.ctx, &wni_implicit_gemm_kernel, &p);
+    launch(x->object.ctx, c, p);
 }
 
 /* The weight's gradient has few elements, each a sum over all windows, so it needs split-K. The
@@ -156,7 +162,7 @@ static void correlate(const conv *c, const wn_tensor **in, wn_tensor *weight, wn
                            .ones = true,
                            .c_step = (int64_t)m * c->filters,
                            .k_part = length};
-    wni_launch(ctx, &wni_implicit_gemm_kernel, &p);
+    launch(ctx, c, p);
     wni_launch(ctx, &wni_filter_sums_kernel,
                &(wni_filter_sums){wni_read(partials), wni_write(weight), wni_write(bias), parts,
                                   taps_of(c), c->channels, c->filters, adds});

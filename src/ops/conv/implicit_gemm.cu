@@ -1,171 +1,116 @@
-/* The implicit GEMM on any GPU, in plain FFMA.
+/* The implicit GEMM on the GPU.
  *
- * A small convolution has few outputs and a long k, so a block takes only one small tile of c and
- * its warps share out k. Each warp works alone: it loads 16 terms of both operands into registers,
- * passes them through its own part of shared memory, and loads the next 16 while it multiplies. So
- * the loop needs no block-wide barrier. At the end the warps' sums are added in a fixed order. */
+ * A small convolution has few outputs and a long k, so a block takes only one small tile of c, and
+ * its warps share out k. Each warp works alone, so the loop needs no block-wide barrier. At the end
+ * the warps' sums are added in a fixed order. */
+#include "ops/conv/ffma_warp.cuh"
 #include "ops/conv/implicit_gemm.h"
-#include "runtime/vector.cuh"
+#include "ops/conv/mma_warp.cuh"
 
-constexpr int STEP = 16, MOST_WARPS = 8;
-constexpr int32_t ALL_ONES = -1; /* in place of a line's offset */
+constexpr int MOST_WARPS = 8;
 
-/* LINES rows of a, or columns of b, on their way to shared memory, where they lie as [k][line].
- * For the loads to coalesce, neighbouring lanes go along k if that is the contiguous direction in
- * global memory (K_MAJOR), and along the lines otherwise. */
-template <int LINES, bool K_MAJOR>
-struct staged_operand {
-    static constexpr int PITCH = LINES + 4, FLOATS = STEP * PITCH;
-    static constexpr int LINE_LANES = K_MAJOR ? WARP / STEP : LINES < WARP ? LINES : WARP;
-    static constexpr int K_LANES = WARP / LINE_LANES;
-    static constexpr int OWN_LINES = LINES / LINE_LANES, OWN_TERMS = STEP / K_LANES;
+/* Rows and columns past the edge repeat the last one, and their sums are not written. */
+static __device__ int32_t row_offset(const wni_implicit_gemm &p, int row)
+{
+    return p.ones && row >= p.m - 1 ? ALL_ONES : wni_offset_along(&p.a_rows, min(row, p.m - 1));
+}
 
-    int first_line, first_k;
-    float values[OWN_TERMS][OWN_LINES];
+static __device__ int32_t column_offset(const wni_implicit_gemm &p, int column)
+{
+    return min(column, p.n - 1) * p.b_stride;
+}
 
-    __device__ staged_operand(int lane)
-        : first_line(K_MAJOR ? lane / K_LANES : lane % LINE_LANES),
-          first_k(K_MAJOR ? lane % K_LANES : lane / LINE_LANES)
-    {
+/* Four neighbouring sums the slow way, for when 3xTF32 may have turned an infinity into NaN. */
+static __device__ __noinline__ float4 plain_sums(const wni_implicit_gemm &p, int group, int row,
+                                                 int column)
+{
+    const wni_gemm_group g = wni_group_of(&p, group);
+    int32_t offset = row_offset(p, row);
+    float4 sums = {};
+#pragma unroll 1
+    for (int k = g.k_first; k < g.k_end; k++) {
+        const float *b = g.b + wni_offset_along(&g.b_depth, k);
+        float4 terms = {b[column_offset(p, column)], b[column_offset(p, column + 1)],
+                        b[column_offset(p, column + 2)], b[column_offset(p, column + 3)]};
+        sums =
+            sums + terms * (offset == ALL_ONES ? 1 : g.a[offset + wni_offset_along(&g.a_depth, k)]);
     }
+    return sums;
+}
 
-    /* A line's place in the table of offsets, which keeps those of one lane together. */
-    static __device__ int slot(int line)
-    {
-        return line % LINE_LANES * OWN_LINES + line / LINE_LANES;
-    }
-
-    /* Lane i brings the offset of term i % STEP. Terms from `left` on are past the end of k. */
-    __device__ void load(const float *data, const int32_t *table, int32_t k_offset, int left)
-    {
-        const int32_t *lines = table + first_line * OWN_LINES;
-#pragma unroll
-        for (int i = 0; i < OWN_TERMS; i++) {
-            int k = first_k + i * K_LANES;
-            int32_t along = K_MAJOR ? k_offset : __shfl_sync(ALL_LANES, k_offset, k);
-#pragma unroll
-            for (int j = 0; j < OWN_LINES; j++) {
-                bool ones = !K_MAJOR && lines[j] == ALL_ONES;
-                values[i][j] = k < left && !ones ? data[along + lines[j]] : float(ones);
-            }
-        }
-    }
-
-    __device__ void store(float *stage) const
-    {
-#pragma unroll
-        for (int i = 0; i < OWN_TERMS; i++)
-#pragma unroll
-            for (int j = 0; j < OWN_LINES; j++)
-                stage[(first_k + i * K_LANES) * PITCH + first_line + j * LINE_LANES] = values[i][j];
-    }
-};
-
-/* A lane keeps 4 columns of the M x N tile, in one or two runs of 4 rows. */
-template <int M, int N, bool A_K_MAJOR, bool B_K_MAJOR>
+template <class Warp>
 static __global__ void __launch_bounds__(MOST_WARPS *WARP, 2)
     implicit_gemm(const __grid_constant__ wni_implicit_gemm p)
 {
-    using A = staged_operand<M, A_K_MAJOR>;
-    using B = staged_operand<N, B_K_MAJOR>;
-    constexpr int ACROSS = N / 4, RUN_PITCH = 4 * WARP / ACROSS, RUNS = M / RUN_PITCH;
-    constexpr int STAGE = A::FLOATS + B::FLOATS;
-    static_assert(M * N <= STAGE, "a warp's sums take the place of its operands");
-    __shared__ __align__(16) int32_t a_table[M], b_table[N];
-    extern __shared__ float4 stages[];
-
-    int lane = threadIdx.x % WARP, warp = threadIdx.x / WARP, warps = blockDim.x / WARP;
-    unsigned tiles_across = (p.n + N - 1) / N, tiles_down = (p.m + M - 1) / M;
-    int left = blockIdx.x % tiles_across * N, top = blockIdx.x / tiles_across % tiles_down * M;
-    const wni_gemm_group g = wni_group_of(&p, blockIdx.x / tiles_across / tiles_down);
-    /* Lines past the edge repeat the last one, and their sums are not written. */
-    for (int i = threadIdx.x; i < M; i += blockDim.x)
-        a_table[A::slot(i)] = p.ones && top + i >= p.m - 1
-                                  ? ALL_ONES
-                                  : wni_offset_along(&p.a_rows, min(top + i, p.m - 1));
-    if (threadIdx.x < N)
-        b_table[B::slot(threadIdx.x)] = min(left + int(threadIdx.x), p.n - 1) * p.b_stride;
-    __syncthreads();
+    constexpr int N = Warp::COLUMNS, ACROSS = N / 4, PART = Warp::SHARED_FLOATS / 4;
+    static_assert(TILE_ROWS * N <= Warp::SHARED_FLOATS, "a warp's shared memory holds its sums");
+    extern __shared__ float4 parts[];
+    int lane = own_lane(), warp = threadIdx.x / WARP, warps = blockDim.x / WARP;
+    unsigned tiles_across = (p.n + N - 1) / N, tiles_down = (p.m + TILE_ROWS - 1) / TILE_ROWS;
+    int left = blockIdx.x % tiles_across * N,
+        top = blockIdx.x / tiles_across % tiles_down * TILE_ROWS;
+    int group = blockIdx.x / tiles_across / tiles_down;
+    const wni_gemm_group g = wni_group_of(&p, group);
+    Warp own(row_offset(p, top + lane), column_offset(p, left + lane), &parts[warp * PART].x);
     pdl_wait_and_trigger();
 
-    A a(lane);
-    B b(lane);
-    auto load = [&](int first) {
-        int k = first + lane % STEP;
-        a.load(g.a, a_table, wni_offset_along(&g.a_depth, k), g.k_end - first);
-        b.load(g.b, b_table, wni_offset_along(&g.b_depth, k), g.k_end - first);
+    int k = g.k_first + warp * STEP;
+    auto load = [&] {
+        own.a.load(g.a, wni_offset_along(&g.a_depth, k + lane % STEP), g.k_end - k);
+        own.b.load(g.b, wni_offset_along(&g.b_depth, k + lane % STEP), g.k_end - k);
     };
-    float *stage = &stages->x + warp * STAGE;
-    int row = lane / ACROSS * 4, column = lane % ACROSS * 4, k = g.k_first + warp * STEP;
-    vec<float> sums[RUNS][4] = {};
-    load(k);
-    while (k < g.k_end) {
-        a.store(stage);
-        b.store(stage + A::FLOATS);
-        __syncwarp();
-        if ((k += warps * STEP) < g.k_end)
-            load(k);
-#pragma unroll
-        for (int term = 0; term < STEP; term++) {
-            auto y = *reinterpret_cast<vec<float> *>(stage + A::FLOATS + term * B::PITCH + column);
-#pragma unroll
-            for (int run = 0; run < RUNS; run++) {
-                auto x = *reinterpret_cast<vec<float> *>(stage + term * A::PITCH + run * RUN_PITCH +
-                                                         row);
-#pragma unroll
-                for (int i = 0; i < 16; i++)
-                    sums[run][i / 4].at[i % 4] += x.at[i / 4] * y.at[i % 4];
-            }
-        }
-        __syncwarp();
-    }
+    load();
+    /* A thread writes the same four columns in every round below, since ACROSS divides a warp. */
+    int column = left + lane % ACROSS * 4, columns = p.n - column;
+    float4 bias = load_float4(p.bias + column, p.bias ? columns : 0, false);
+    while (k < g.k_end)
+        own.multiply([&] {
+            if ((k += warps * STEP) < g.k_end)
+                load();
+        });
+    own.store_sums();
 
-#pragma unroll
-    for (int i = 0; i < 4 * RUNS; i++)
-        *reinterpret_cast<vec<float> *>(stage + (i / 4 * RUN_PITCH + row + i % 4) * N + column) =
-            sums[i / 4][i % 4];
-    /* A thread's column is the same in every round below, since ACROSS divides a warp. */
-    int columns = p.n - left - column;
-    float4 bias = load_float4(p.bias + left + column, p.bias ? columns : 0, false);
     bool aligned = p.n % 4 == 0 && rows_are_aligned(p.c_pitch, g.c);
     __syncthreads();
-    for (int i = threadIdx.x; i < min(M, p.m - top) * ACROSS; i += blockDim.x) {
-        float4 sum = stages[i];
-        for (int other = 1; other < warps; other++)
-            sum = sum + stages[other * (STAGE / 4) + i];
+#pragma unroll 1
+    for (int i = threadIdx.x; i < min(TILE_ROWS, p.m - top) * ACROSS; i += blockDim.x) {
+        int row = top + i / ACROSS;
+        float4 sum = parts[i];
+#pragma unroll
+        for (int other = 1; other < MOST_WARPS; other++)
+            if (other < warps)
+                sum = sum + parts[other * PART + i];
+        if (!Warp::KEEPS_INFINITY && !isfinite(sum.x + sum.y + sum.z + sum.w))
+            sum = plain_sums(p, group, row, column);
         sum = map4(sum + bias, [&](float x) { return p.relu && x < 0 ? 0.0f : x; });
-        store_float4(g.c + (top + i / ACROSS) * p.c_pitch + left + column, columns, aligned, sum);
+        store_float4(g.c + row * p.c_pitch + column, columns, aligned, sum);
     }
 }
 
-template <int M, int N>
+template <template <int, bool, bool> class Warp, int N>
 static void launch_tiles(const wni_implicit_gemm &p, const wni_machine *machine)
 {
     /* Enough warps to fill the GPU, with the steps shared evenly among those of a block. */
-    int64_t blocks = wni_ceil_div(p.m, M) * wni_ceil_div(p.n, N) * p.groups;
+    int64_t blocks = wni_ceil_div(p.m, TILE_ROWS) * wni_ceil_div(p.n, N) * p.groups;
     int64_t steps = wni_max(1, wni_ceil_div(p.k_part ? p.k_part : p.first.k_end, STEP));
-    int64_t wanted = wni_min(wni_max(1, 16 * machine->multiprocessors / blocks), MOST_WARPS);
+    int64_t wanted = wni_min(wni_max(1, 32 * machine->multiprocessors / blocks), MOST_WARPS);
     int warps = int(wni_ceil_div(steps, wni_ceil_div(steps, wanted)));
 
-    bool a_k_major = p.a_rows.strides[2] != 1, b_k_major = p.b_stride != 1;
-    auto kernel =
-        a_k_major   ? b_k_major ? implicit_gemm<M, N, true, true> : implicit_gemm<M, N, true, false>
-          : b_k_major ? implicit_gemm<M, N, false, true>
-                    : implicit_gemm<M, N, false, false>;
-    size_t stage = staged_operand<M, false>::FLOATS + staged_operand<N, false>::FLOATS;
-    launch_dependent(kernel, unsigned(blocks), warps * WARP, warps * stage * sizeof(float), p,
+    void (*const kernels[2][2])(wni_implicit_gemm) = {
+        {implicit_gemm<Warp<N, false, false>>, implicit_gemm<Warp<N, false, true>>},
+        {implicit_gemm<Warp<N, true, false>>, implicit_gemm<Warp<N, true, true>>}};
+    launch_dependent(kernels[p.a_rows.strides[2] != 1][p.b_stride != 1], unsigned(blocks),
+                     warps * WARP, warps * Warp<N, false, false>::SHARED_FLOATS * sizeof(float), p,
                      machine);
 }
 
 WNI_LAUNCHER(wni_implicit_gemm_cuda)
 {
     auto &p = *static_cast<const wni_implicit_gemm *>(arguments);
-    if (p.n > 16)
-        launch_tiles<32, 32>(p, machine);
-    else if (p.m > 32)
-        launch_tiles<64, 16>(p, machine);
+    if (machine->has.fast_mma && p.in_fours && is_aligned(p.first.a) && is_aligned(p.first.b))
+        (p.n > 16 ? launch_tiles<mma_warp, 32> : launch_tiles<mma_warp, 16>)(p, machine);
     else
-        launch_tiles<32, 16>(p, machine);
+        (p.n > 16 ? launch_tiles<ffma_warp, 32> : launch_tiles<ffma_warp, 16>)(p, machine);
 }
 
 /* A lane takes an element, and the warps of a block share out its partial sums. */

@@ -49,7 +49,8 @@ typedef struct {
     int32_t b_stride, c_pitch; /* from a column of b to the next, and from a row of c */
     const float *bias;         /* optional */
     bool relu;
-    bool ones; /* the last row of a is all ones, so that of c is the sums of b's columns */
+    bool in_fours; /* both operands are made of contiguous runs of 4, at multiples of 4 */
+    bool ones;     /* the last row of a is all ones, so that of c is the sums of b's columns */
 
     /* From group to group: steps of the three addresses; and, for split-K, each one's part of k. */
     int64_t a_step, b_step, c_step;
