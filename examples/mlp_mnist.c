@@ -50,6 +50,7 @@ int main(int argc, char **argv)
 {
     const char *data = getenv("WARPNET_DATA"), *save = NULL, *load = NULL;
     const char *checkpoint = NULL, *export_c = NULL, *plot = NULL, *mistakes = NULL;
+    const char *export_onnx = NULL;
     data = data && *data ? data : "data/mnist";
     wn_shape hidden = WN_SHAPE(512, 256), conv = WN_SCALAR;
     int epochs = 10, batch = 128, schedule = WN_COSINE, engine = WN_FASTEST;
@@ -81,13 +82,14 @@ int main(int argc, char **argv)
         flag_string("--activation", "NAME", &hints.activation, "between its layers (default relu)"),
         flag_output("--checkpoint", &checkpoint, "keeps the run, and resumes it"),
         flag_output("--export-c", &export_c, "where the model goes as a C header"),
+        flag_output("--export-onnx", &export_onnx, "where the model goes as ONNX"),
         flag_output("--plot", &plot, "where the learning curves go, as SVG"),
         flag_output("--mistakes", &mistakes, "where the misread digits go, as PNG"),
     };
     cli app;
     if (!cli_parse(&app, argc, argv, "Trains a network on MNIST.", flags, COUNT(flags)))
         return app.status;
-    if (!epochs && !load && (save || export_c)) {
+    if (!epochs && !load && (save || export_c || export_onnx)) {
         cli_fail(&app, CLI_USAGE, "--epochs 0 without --load would write an untrained model");
         return cli_close(&app, NULL);
     }
@@ -128,6 +130,8 @@ int main(int argc, char **argv)
         wn_save(net, save);
     if (export_c)
         wn_export_c(net, export_c, NULL);
+    if (export_onnx)
+        wn_export_onnx(net, export_onnx, NULL);
 
     if (!wn_error(ctx)) {
         if (run.steps)
