@@ -1,9 +1,7 @@
 /* Trains a network for each pair of a learning rate and a width, all in one call, and draws how
  * well each did. The problem is to learn sin(3 a) * b + c * c from noisy samples. */
-#include <errno.h>
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 #include <time.h>
 
 #include "support/cli.h"
@@ -124,9 +122,11 @@ static void draw_map(FILE *svg, const grid *g)
 
 static void draw(cli *app, const char *path, const grid *g)
 {
-    FILE *svg = fopen(path, "w");
+    char *text = NULL;
+    size_t size = 0;
+    FILE *svg = open_memstream(&text, &size);
     if (!svg) {
-        cli_fail(app, CLI_FAILURE, "cannot write %s: %s", path, strerror(errno));
+        cli_fail(app, CLI_FAILURE, "out of memory");
         return;
     }
     fprintf(svg,
@@ -143,7 +143,10 @@ static void draw(cli *app, const char *path, const grid *g)
     fputs("</g>\n</svg>\n", svg);
     bool failed = ferror(svg);
     if (fclose(svg) || failed)
-        cli_fail(app, CLI_FAILURE, "cannot write %s: %s", path, strerror(errno));
+        cli_fail(app, CLI_FAILURE, "out of memory");
+    else
+        wn_write_file(app->ctx, path, text, size);
+    free(text);
 }
 
 static double now(void)
