@@ -20,10 +20,12 @@ __device__ inline wni_class_row survey_classes(const wni_loss_rule &rule, const 
 {
     int lane = threadIdx.x % lanes, first = classes;
     wni_class_row row = {-INFINITY, 0, 0};
+#pragma unroll 1
     for (int c = lane; c < classes; c += lanes)
         row.top = fmaxf(row.top, logits[c]);
     for (int apart = 1; apart < lanes; apart *= 2)
         row.top = fmaxf(row.top, __shfl_xor_sync(ALL_LANES, row.top, apart));
+#pragma unroll 1
     for (int c = lane; c < classes; c += lanes) {
         row.sum += expf(logits[c] - row.top);
         row.shares += wni_class_share(&rule, c, label, classes);

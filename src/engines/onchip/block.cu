@@ -1,18 +1,20 @@
 /* A thread block trains a model that lies wholly in its shared memory, and makes thousands of steps
- * in one launch. Nothing but __syncthreads separates the phases of a step:
+ * in one launch. Only barriers within the block separate the phases of a step:
  *
- *     forward, a layer at a time  ->  loss  ->  backward, a layer at a time  ->  all gradients
+ *     working warps:  forward -> loss -> backward  \
+ *                                                    ->  all warps: gradients and update
+ *     the others:     fetch the next rows          /
  *
- * In each phase a warp takes 16 x 16 tiles of a matmul (block_layers.cuh). A block works on a chunk
- * of up to 128 rows, while the next chunk is on its way from global memory. Gradients are summed
- * over the chunks of a batch, and applied with the last (gradients.cuh).
+ * A block takes a chunk of up to 128 rows at a time (block_layers.cuh). Gradients are summed over
+ * the chunks of a batch, and applied with the last (block_gradients.cuh).
  *
  * A grid of such blocks trains a model each. Or its blocks take turns at the chunks of one large
  * batch, each with a copy of the weights, and all-reduce their gradients (all_reduce.cuh). */
 #include "engines/onchip/all_reduce.cuh"
+#include "engines/onchip/block_gradients.cuh"
 #include "engines/onchip/block_layers.cuh"
 
-constexpr int MOST_THREADS = WNI_BLOCK_WARPS * WARP;
+extern __shared__ __align__(16) float shared_floats[];
 
 static __device__ void copy_floats(float *to, float *from, int count)
 {
@@ -21,136 +23,153 @@ static __device__ void copy_floats(float *to, float *from, int count)
         float4_at(to + i) = float4_at(from + i);
 }
 
-/* Brings chunks into shared memory, by double buffering. The block's last threads do it, LANES to a
- * row, since they may have nothing else to do. A row's place is loaded two chunks ahead, and its
- * values one chunk ahead. In shared memory a row's targets are followed by whether it is real: the
- * rows that a short batch lacks keep old values, and count for nothing. */
-template <int LANES>
+/* The block's last threads bring in the next chunk, by double buffering, several lanes to a row. */
 struct row_fetcher {
-    const wni_onchip_rows &from;
-    const int features, target_width, chunk_stride;
-    const int row, lane;
-    unsigned place; /* in the list of rows */
-    int stored = stored_row(from, place);
+    const wni_onchip_run &run;
+    const wni_onchip_rows from;
+    const int rows = run.plan.rows, stride = run.plan.layers[0].stride;
+    const int features = run.task.layers[0].inputs, target_width = run.task.target_width;
+    const int lanes = 1 << run.plan.log_fetch_lanes, lane = threadIdx.x & (lanes - 1);
+    const int row = (blockDim.x - 1 - threadIdx.x) >> run.plan.log_fetch_lanes;
 
-    __device__ __forceinline__ void fetch(float *inputs, uint32_t *targets)
+    __device__ int *targets(const chunk &c) const
     {
-        const int64_t at = stored;
-        stored = stored_row(from, place += chunk_stride);
-        if (lane == 0)
-            targets[target_width] = at >= 0;
-        if (at < 0)
+        return reinterpret_cast<int *>(c.inputs + rows * stride) + row * (target_width + 2);
+    }
+
+    /* Leaves with chunk `c` where this row of the chunk at `place` in the list is stored. */
+    __device__ void look_up(const chunk &c, unsigned place) const
+    {
+        if (row >= rows || lane > 0)
             return;
-        const float *numbers = static_cast<const float *>(from.inputs) + at * features;
-        const uint8_t *pixels = static_cast<const uint8_t *>(from.inputs) + at * features;
-        const uint32_t *own_targets = from.targets + at * target_width;
-        if (!from.pixels) {
+        int *to = targets(c) + target_width + 1;
+        place += row;
+        if (place < unsigned(from.count) && from.list)
+            __pipeline_memcpy_async(to, from.list + place, 4);
+        else
+            *to = place < unsigned(from.count) ? int(place) : -1;
+    }
+
+    __device__ __forceinline__ void fetch(const chunk &into, const chunk &before) const
+    {
+        if (threadIdx.x == blockDim.x - 1)
+            __pipeline_memcpy_async(
+                &into.sizes(), run.steps + max(0, min(into.step, run.progress->steps - 1)), 16);
+        const int64_t stored = row < rows ? targets(before)[target_width + 1] : -1;
+        if (row < rows && lane == 0)
+            targets(into)[target_width] = stored >= 0;
+        if (stored < 0)
+            return;
+        float *inputs = into.inputs + row * stride;
+        const float *numbers = static_cast<const float *>(from.inputs) + stored * features;
+        const uint8_t *pixels = static_cast<const uint8_t *>(from.inputs) + stored * features;
+        if (!from.pixels && rows_are_aligned(features, from.inputs)) {
 #pragma unroll 1
-            for (int i = lane; i < features; i += LANES)
-                copy_word_async(inputs + i, numbers + i);
+            for (int i = 4 * lane; i < features; i += 4 * lanes)
+                __pipeline_memcpy_async(inputs + i, numbers + i, 16);
+        } else if (!from.pixels) {
+#pragma unroll 1
+            for (int i = lane; i < features; i += lanes)
+                __pipeline_memcpy_async(inputs + i, numbers + i, 4);
         } else {
 #pragma unroll 4
-            for (int i = lane; i < features; i += LANES)
+            for (int i = lane; i < features; i += lanes)
                 inputs[i] = wni_brightness(__ldg(pixels + i));
         }
 #pragma unroll 1
-        for (int i = lane; i < target_width; i += LANES)
-            copy_word_async(targets + i, own_targets + i);
+        for (int i = lane; i < target_width; i += lanes)
+            __pipeline_memcpy_async(targets(into) + i, from.targets + stored * target_width + i, 4);
     }
 };
 
-template <int WIDTH>
-static __device__ __forceinline__ void drop_inputs(const block_layers<WIDTH> &net)
+/* Ends a step of several blocks. Returns false if any has diverged. */
+static __device__ bool exchange_weights(const wni_onchip_run &run, wni_step_sizes sizes,
+                                        bool diverged, float *shared)
 {
+    if (!all_reduce_and_update(run, run.plan.blocks, sizes, diverged,
+                               &float4_at(shared + run.plan.exchange)))
+        return false;
 #pragma unroll 1
-    for (int unit = 4 * net.lane; net.works && unit < net.features; unit += 4 * net.LANES) {
-        float4 &x = float4_at(net.inputs + net.row * net.input_stride + unit);
-        x = x * dropout_mask(net.run, 0, net.features, net.run.task.input_dropout,
-                             {net.step, net.first_row + net.row, unit});
-    }
-    __syncthreads();
+    for (int i = 4 * threadIdx.x, count = run.plan.parameters; i < count; i += 4 * blockDim.x)
+        __pipeline_memcpy_async(shared + i, run.packed + i, 16);
+    return true;
 }
 
 /* Makes the launch's steps, or goes through the validation rows. Returns how many steps it made. */
 template <int WIDTH>
 static __device__ __forceinline__ int make_steps(const wni_onchip_run &run, bool training,
-                                                 int block, float *moments, metric_sums &sums)
+                                                 int block, metric_sums &sums)
 {
-    constexpr int LANES = block_layers<WIDTH>::LANES;
-    block_layers<WIDTH> net = {run, training};
     const wni_onchip_plan &plan = run.plan;
-    const int rows = net.rows, blocks = uniform(plan.blocks), parameters = plan.parameters;
-    const int steps = uniform(training ? run.progress->steps : 1);
-    const int batch = uniform(training ? plan.listed_rows : run.validation.count);
-    const bool drops_inputs = uniform(training && run.task.input_dropout > 0);
-    const int target_width = run.task.target_width;
-    float *const partial = run.partials + block * parameters;
-    float *const running = plan.gradients ? net.shared + plan.gradients : partial;
+    float *const shared = pinned(shared_floats);
+    const block_layers<WIDTH> net = {run, shared, training};
+    const int steps = training ? run.progress->steps : 1, first_row = block * net.rows;
+    const int batch = training ? plan.listed_rows : run.validation.count;
+    const int rows_between = plan.blocks * net.rows; /* a block's chunks */
+    const int both_chunks = plan.chunks[0] + plan.chunks[1], jobs = plan.jobs,
+              job_count = plan.job_count;
+    enum { FETCHES = 1, PLAIN = 2, AT_ONCE = 4 };
+    const int way =
+        pinned((net.top() >= net.rows) * FETCHES |
+               (training && plan.relu && plan.thin && net.last && !run.task.input_dropout) * PLAIN |
+               (training && batch == net.rows && plan.moments) * AT_ONCE);
+    const wni_onchip_rows &source = training ? run.progress->listed : run.validation;
 
-    /* A buffer has a chunk's inputs and then its targets. */
-    int present = plan.chunks[0], other = plan.chunks[1];
-    auto targets_in = [&](int buffer, int row) {
-        return reinterpret_cast<uint32_t *>(net.shared + buffer + rows * net.input_stride) +
-               row * (target_width + 1);
-    };
-    const int row = (blockDim.x - 1 - threadIdx.x) / LANES;
-    row_fetcher<LANES> fetcher = {training ? run.progress->listed : run.validation,
-                                  net.features,
-                                  target_width,
-                                  blocks * rows,
-                                  row,
-                                  net.lane,
-                                  unsigned(block * rows + row)};
-    auto fetch_into = [&](int buffer) {
-        if (row < rows)
-            fetcher.fetch(net.shared + buffer + row * net.input_stride, targets_in(buffer, row));
-    };
-
-    fetch_into(present);
-    for (net.first_row = block * rows; net.step < steps;) {
-        const wni_onchip_step step = run.steps[net.step];
-        const bool ends_step = batch - net.first_row <= blocks * rows;
-        net.inputs = net.shared + present;
+    /* The loop's first round has no rows yet, and only fetches. */
+    int present = plan.chunks[1];
+    chunk now = {shared + present, -1, batch - 1};
+    row_fetcher{run, source}.look_up(now, first_row);
+#pragma unroll 1
+    do {
+        const bool ends_step = batch - now.first_row <= rows_between;
+        const chunk next = {shared + both_chunks - present, now.step + ends_step,
+                            ends_step ? first_row : now.first_row + rows_between};
         await_async_copies();
         __syncthreads();
-        fetch_into(other);
-        if (drops_inputs)
-            drop_inputs(net);
-        net.forward_hidden_layers();
-        net.forward_last_layer();
-        if (const uint32_t *targets = targets_in(present, net.row); net.works)
-            net.loss(targets, targets[target_width], step.loss_scale, sums);
+        if (way & FETCHES) {
+            const row_fetcher fetcher = {run, source};
+            fetcher.fetch(next, now);
+            fetcher.look_up(next, unsigned(next.step) * batch + next.first_row + rows_between);
+        }
+        if (now.step >= 0) {
+            if ((way & (FETCHES | PLAIN)) == PLAIN)
+                net.template pass<true>(now, sums);
+            else if (!(way & FETCHES))
+                net.template pass<false>(now, sums);
 
-        if (training) {
-            bool diverged = net.backward_all(sums.diverged);
-            if (diverged && blocks == 1)
-                break;
-            net.gradients({run.task.rule, step.sizes, net.shared, moments, parameters,
-                           net.first_row == block * rows ? nullptr : running,
-                           !ends_step   ? running
-                           : blocks > 1 ? partial
-                                        : nullptr});
-            if (ends_step && blocks > 1) {
-                if (!all_reduce_and_update(run, blocks, step.sizes, diverged,
-                                           &float4_at(net.shared + plan.exchange)))
+            const auto *job_list = reinterpret_cast<gradient_job *>(shared + jobs);
+            updating_sink update = {run.task.rule, now.sizes().sizes, shared, shared + plan.moments,
+                                    plan.parameters};
+            if (way & AT_ONCE) {
+                if (do_jobs(shared, job_list, job_count, present, net.rows, sums.diverged, update))
                     break;
-                for (int i = 4 * threadIdx.x; i < parameters; i += 4 * blockDim.x)
-                    copy_16_bytes_async(net.shared + i, run.packed + i);
+            } else if (training) {
+                const bool alone = plan.blocks == 1;
+                update.moments = plan.moments ? update.moments : run.packed + plan.parameters;
+                summing_sink sink = {update,
+                                     plan.gradients
+                                         ? shared + plan.gradients
+                                         : run.running + block * job_count * WNI_JOB_SUMS,
+                                     now.first_row == first_row, ends_step,
+                                     alone ? nullptr : run.partials + block * plan.parameters};
+                bool diverged =
+                    do_jobs(shared, job_list, job_count, present, net.rows, sums.diverged, sink);
+                if (alone ? diverged
+                          : ends_step && !exchange_weights(run, update.sizes, diverged, shared))
+                    break;
             }
         }
-        net.step += ends_step;
-        net.first_row = ends_step ? block * rows : net.first_row + blocks * rows;
-        const int used = present;
-        present = other;
-        other = used;
-    }
+        now = next;
+        present = both_chunks - present;
+    } while (now.step < steps);
     await_async_copies();
     __syncthreads();
-    return net.step;
+    return now.step;
 }
 
 template <int WIDTH>
-static __global__ void __launch_bounds__(MOST_THREADS, 1) train_in_blocks(wni_onchip_launch launch)
+static __global__ void __launch_bounds__(WNI_BLOCK_WARPS *WARP, 1)
+    train_in_blocks(wni_onchip_launch launch)
 {
     /* A launch for runs of another form may start at once. Each ends after the one before it. */
     pdl_trigger();
@@ -159,20 +178,23 @@ static __global__ void __launch_bounds__(MOST_THREADS, 1) train_in_blocks(wni_on
     const bool training = !launch.validating;
     if (training ? run.progress->steps : run.progress->epoch.steps && run.validation.count) {
         const int block = blockIdx.x % launch.blocks, parameters = plan.parameters;
-        const int resident_moments = !plan.moments ? 0 : run.task.rule.adamw ? 2 : 1;
-        float *moments = plan.moments ? shared_floats + plan.moments : run.packed + parameters;
+        const int moments = !plan.moments ? 0 : (run.task.rule.adamw ? 2 : 1) * parameters;
 #pragma unroll 1
         for (int i = 4 * threadIdx.x; i < plan.shared_bytes / 4; i += 4 * blockDim.x)
             float4_at(shared_floats + i) = {};
         __syncthreads();
         copy_floats(shared_floats, run.packed, parameters);
-        copy_floats(moments, run.packed + parameters, resident_moments * parameters);
+        copy_floats(shared_floats + plan.moments, run.packed + parameters, moments);
+#pragma unroll 1
+        for (int job = threadIdx.x; job < plan.job_count; job += blockDim.x)
+            reinterpret_cast<gradient_job *>(shared_floats + plan.jobs)[job] =
+                describe_job(run, job);
 
         metric_sums sums;
-        int done = make_steps<WIDTH>(run, training, block, moments, sums);
+        int done = make_steps<WIDTH>(run, training, block, sums);
         if (training && launch.blocks == 1) {
             copy_floats(run.packed, shared_floats, parameters);
-            copy_floats(run.packed + parameters, moments, resident_moments * parameters);
+            copy_floats(run.packed + parameters, shared_floats + plan.moments, moments);
         }
         if (training && done < run.progress->steps && threadIdx.x == 0)
             run.progress->diverged = true;

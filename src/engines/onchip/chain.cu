@@ -45,30 +45,31 @@ struct chain_trainer : chain<PARTS> {
     /* ---- The loss. Two lanes take a row, which passes through shared memory to reach them. ----
      */
 
-    __device__ float *loss_row(int offset, int r) const
+    __device__ float *outputs_of(int r) const
     {
-        return floats_at(offset + (group * WIDTH + r) * WNI_CHAIN_ROW);
+        return floats_at(run.plan.outputs + (group * WIDTH + r) * WNI_CHAIN_ROW);
     }
 
     __device__ uint32_t *targets() const
     {
-        return reinterpret_cast<uint32_t *>(loss_row(run.plan.targets, thread / 2));
+        return reinterpret_cast<uint32_t *>(floats_at(run.plan.targets)) +
+               (group * WIDTH + thread / 2) * (run.task.target_width | 1);
     }
 
-    /* Turns the outputs into the loss's derivatives by them. */
+    /* Turns the outputs into the loss's derivatives by them. Those that are padding stay zeros. */
     __device__ __forceinline__ void loss(accumulators<2> &c, bool real, float scale)
     {
-        float *upper = loss_row(run.plan.outputs, row) + 4 * quarter;
-        float *lower = upper + 8 * WNI_CHAIN_ROW, *outputs = loss_row(run.plan.outputs, thread / 2);
-        int left = run.task.outputs - 4 * quarter;
-        store_float4(upper, left, false, get_units(c, 0, false));
-        store_float4(lower, left, false, get_units(c, 0, true));
+        float4 &upper = float4_at(outputs_of(row) + 4 * quarter);
+        float4 &lower = float4_at(outputs_of(row + 8) + 4 * quarter);
+        float *outputs = outputs_of(thread / 2);
+        upper = get_units(c, 0, false);
+        lower = get_units(c, 0, true);
         await_async_copies();
         __syncwarp();
         loss_of_row<2>(run.task.loss, outputs, run.task.outputs, targets(), real, sums,
                        [&](int o, float derivative) { outputs[o] = derivative * scale; });
         __syncwarp();
-        set_units(c, 0, load_float4(upper, left, false), load_float4(lower, left, false));
+        set_units(c, 0, upper, lower);
     }
 
     /* ---- Backward ---- */
@@ -88,20 +89,22 @@ struct chain_trainer : chain<PARTS> {
     __device__ __forceinline__ fragments<PARTS, STEPS> deltas_of(accumulators<PANELS> c,
                                                                  int l) const
     {
-        if (!run.plan.relu)
+        if (__builtin_expect(!run.plan.relu, false)) {
             multiply_by_derivatives(c, l);
+            return split<PARTS>(c);
+        }
         fragments<PARTS, STEPS> a = split<PARTS>(c);
-        if (run.plan.relu)
 #pragma unroll
-            for (int k = 0; k < STEPS; k++) {
-                uint4 y = inputs_of(l + 1).load(0, k);
+        for (int k = 0; k < STEPS; k++) {
+            uint4 y = inputs_of(l + 1).load(0, k);
+            y = {nonzero_halves(y.x), nonzero_halves(y.y), nonzero_halves(y.z),
+                 nonzero_halves(y.w)};
 #pragma unroll
-                for (int part = 0; part < PARTS; part++) {
-                    uint4 &x = a.at[part][k];
-                    x = {x.x & __vcmpne2(y.x, 0), x.y & __vcmpne2(y.y, 0), x.z & __vcmpne2(y.z, 0),
-                         x.w & __vcmpne2(y.w, 0)};
-                }
+            for (int part = 0; part < PARTS; part++) {
+                uint4 &x = a.at[part][k];
+                x = {x.x & y.x, x.y & y.y, x.z & y.z, x.w & y.w};
             }
+        }
         return a;
     }
 
@@ -111,79 +114,105 @@ struct chain_trainer : chain<PARTS> {
     __device__ __forceinline__ void each_gradient(int l, Function f) const
     {
         const wni_packed_layer layer = run.plan.layers[l];
-        const int top = thread / WARP * 16, panels = layer.stride / 8 - 1;
+        const int top = thread / WARP * 16, panels = top < layer.rows ? layer.stride / 8 : 0;
         float4 *tiles = &float4_at(running + layer.start + top * layer.stride) + thread % WARP;
 #pragma unroll
-        for (int j = 0; j <= PANELS; j++)
-            if (top < layer.rows && (j < panels || j == PANELS))
-                f(j, tiles[(j < PANELS ? j : panels) * WARP]);
+        for (int panel = 0; panel <= PANELS; panel++)
+            if (panel < panels)
+                f(panel ? panel - 1 : PANELS, tiles[panel * WARP]);
     }
 
     /* Takes layer l's deltas, stores them in `place`, and adds up the layer's gradients. Unless it
      * is the first, returns the deltas of the layer before. The tensor cores compute
-     * deltas x weights first, so that the lanes can work on that during deltas' x inputs. */
-    template <bool FIRST, class Weights, int DEPTH, class Place>
+     * deltas x weights first, so that the lanes can work on that during deltas' x inputs.
+     *
+     * At bfloat16 they go on from the running sums. At float32 their truncation would add up. */
+    template <bool FIRST, class Weights, int DEPTH, class Place, class Meanwhile>
     __device__ __forceinline__ fragments<PARTS, STEPS>
-    backward(const fragments<PARTS, DEPTH> &deltas, Place place, int l, bool first_tile) const
+    backward(const fragments<PARTS, DEPTH> &deltas, Place place, int l, bool first_tile,
+             Meanwhile meanwhile) const
     {
         accumulators<PANELS> c;
         accumulators<PANELS + 1> gradients, earlier = {};
         fragments<PARTS, STEPS> before = {};
+        auto load_earlier = [&] {
+            if (!first_tile)
+                each_gradient(l, [&](int j, float4 &sum) { earlier.at[j] = sum; });
+        };
+        if (PARTS == 1)
+            load_earlier();
         if constexpr (!FIRST)
             group_start<PARTS, DEPTH>(
-                c, [&](int part, int k) { return deltas.at[part][k]; },
+                c, false, [&](int part, int k) { return deltas.at[part][k]; },
                 [&](int part, int k) {
                     return Weights{base::weights(l)}.template step<true>(part, k);
                 });
         place.store(deltas);
         fence_for_group_mma();
         group_barrier();
+        if (PARTS == 1)
+            gradients = earlier;
         /* The last layer's deltas are narrower than the 64 columns that this reads. What lies
          * behind them gives rows of the result that each_gradient leaves out. */
         group_start<PARTS, STEPS>(
-            gradients, [&](int part, int k) { return place.template step<true>(part, k); },
+            gradients, PARTS == 1,
+            [&](int part, int k) { return place.template step<true>(part, k); },
             [&](int part, int k) { return inputs_of(l).template step<true>(part, k); });
-        if (!first_tile)
-            each_gradient(l, [&](int j, float4 &sum) { earlier.at[j] = sum; });
+        /* Loads from global memory come after the fence, which would wait for them. */
+        if (PARTS > 1)
+            load_earlier();
+        meanwhile();
         if constexpr (!FIRST) {
             group_wait<1>(c);
             before = deltas_of(c, l - 1);
         }
         group_wait<0>(gradients);
+        each_gradient(l, [&](int j, float4 &sum) {
+            sum = PARTS == 1 ? gradients.at[j] : earlier.at[j] + gradients.at[j];
+        });
         group_barrier(); /* all warps have read these inputs, which the next deltas overwrite */
-        each_gradient(l, [&](int j, float4 &sum) { sum = earlier.at[j] + gradients.at[j]; });
         return before;
     }
 
     /* ---- A tile, a step and a launch ---- */
 
-    /* `stored` is the place of row thread / 2 of the tile, and `next` that in the group's next. */
-    __device__ __forceinline__ void learn_tile(int step, int first, int64_t stored, int64_t next)
+    /* `stored` is the place of row thread / 2 of a tile. */
+    __device__ __forceinline__ raw_inputs load_tile(int stored) const
+    {
+        int upper = __shfl_sync(ALL_LANES, stored, thread % WARP / 4 * 2);
+        int lower = __shfl_sync(ALL_LANES, stored, thread % WARP / 4 * 2 + 16);
+        return base::load_inputs(run.task.inputs, upper, lower);
+    }
+
+    /* Replaces `x` with the inputs of the group's next tile, whose loads it leaves in flight. */
+    __device__ __forceinline__ void learn_tile(raw_inputs &x, int step, int first, float scale,
+                                               int64_t stored, int64_t next)
     {
         const wni_task &task = run.task;
-        const float scale = run.steps[step].loss_scale;
+#pragma unroll 1
         for (int i = thread % 2; stored >= 0 && i < task.target_width; i += 2)
-            copy_word_async(targets() + i, task.targets + stored * task.target_width + i);
-        int upper = __shfl_sync(ALL_LANES, int(stored), thread % WARP / 4 * 2);
-        int lower = __shfl_sync(ALL_LANES, int(stored), thread % WARP / 4 * 2 + 16);
-        accumulators<2> outputs = base::forward(
-            base::load_inputs(task.inputs, upper, lower), {step, first + row, 0}, kept,
-            [&](int l, const fragments<PARTS, STEPS> &a) { inputs_of(l).store(a); });
-        if (int64_t features = task.layers[0].inputs; next >= 0)
-            for (int i = thread % 2 * 8; i < features; i += 16)
-                prefetch_to_l2(static_cast<const float *>(task.inputs) + next * features + i);
+            __pipeline_memcpy_async(targets() + i, task.targets + stored * task.target_width + i,
+                                    4);
+        accumulators<2> outputs =
+            base::forward(x, {step, first + row, 0}, kept,
+                          [&](int l, const fragments<PARTS, STEPS> &a) { inputs_of(l).store(a); });
+        if (int features = task.layers[0].inputs; next >= 0) {
+            prefetch_to_l2(static_cast<const float *>(task.inputs) + next * features +
+                           thread % 2 * (features - 1));
+            prefetch_to_l2(task.targets + next * task.target_width);
+        }
 
         loss(outputs, stored >= 0, scale);
-        if (!base::is_bare(last))
+        if (__builtin_expect(!run.plan.bare, false))
             multiply_by_derivatives(outputs, last);
         const bool first_tile = first == worker * WIDTH;
         fragments<PARTS, STEPS> deltas = backward<false, typename base::last_weights>(
-            split<PARTS>(outputs), last_deltas{own}, last, first_tile);
+            split<PARTS>(outputs), last_deltas{own}, last, first_tile, [] {});
 #pragma unroll 1
         for (int l = last - 1; l > 0; l--)
             deltas = backward<false, typename base::hidden_weights>(deltas, inputs_of(l + 1), l,
-                                                                    first_tile);
-        backward<true, void>(deltas, inputs_of(1), 0, first_tile);
+                                                                    first_tile, [] {});
+        backward<true, void>(deltas, inputs_of(1), 0, first_tile, [&] { x = load_tile(next); });
     }
 
     /* Leaves the step's partial gradients in global memory, and returns how many there are. */
@@ -204,7 +233,8 @@ struct chain_trainer : chain<PARTS> {
 
     __device__ __forceinline__ void train()
     {
-        const wni_onchip_rows &rows = run.progress->listed;
+        const wni_onchip_rows rows = {nullptr, nullptr, run.rows, run.progress->listed.count,
+                                      false};
         const int steps = run.progress->steps, tiles = run.plan.listed_rows / WIDTH;
         const bool takes_rows = group < run.plan.groups;
         base::clear_shared_memory();
@@ -213,17 +243,19 @@ struct chain_trainer : chain<PARTS> {
                 pack_bf16(1, 0);
 
         int step = 0, stored = stored_row(rows, worker * WIDTH + thread / 2);
+        raw_inputs x = load_tile(stored);
         for (; step < steps; step++) {
+            const wni_onchip_step sizes = run.steps[step];
             base::load_parameters();
 #pragma unroll 1
             for (int tile = worker; takes_rows && tile < tiles; tile += workers) {
                 int ahead = tile + workers < tiles ? tile + workers : tiles + worker;
                 int next = stored_row(rows, (step * tiles + ahead) * WIDTH + thread / 2);
-                learn_tile(step, tile * WIDTH, stored, next);
+                learn_tile(x, step, tile * WIDTH, sizes.loss_scale, stored, next);
                 stored = next;
             }
-            if (!all_reduce_and_update(run, publish_gradients(tiles), run.steps[step].sizes,
-                                       sums.diverged, &float4_at(floats_at(run.plan.outputs))))
+            if (!all_reduce_and_update(run, publish_gradients(tiles), sizes.sizes, sums.diverged,
+                                       &float4_at(floats_at(run.plan.outputs))))
                 break;
         }
         report(run, blockIdx.x, sums, step, floats_at(run.plan.outputs));

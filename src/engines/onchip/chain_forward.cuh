@@ -28,6 +28,11 @@ __device__ inline void set_units(accumulators<COUNT> &c, int k, float4 upper, fl
     c.at[2 * k + 1] = {upper.z, upper.w, lower.z, lower.w};
 }
 
+/* Four units of the upper row, four of the lower, and so on. */
+struct raw_inputs {
+    float4 at[2 * STEPS];
+};
+
 template <int PARTS>
 struct chain {
     using hidden_weights = matrix<WIDTH, WIDTH>;
@@ -46,6 +51,12 @@ struct chain {
     __device__ float *floats_at(int offset) const
     {
         return reinterpret_cast<float *>(shared_bytes) + offset;
+    }
+
+    /* They are stored twice over, as a lane's accumulators have them for its two rows. */
+    __device__ float *biases(int l) const
+    {
+        return floats_at(run.plan.biases + 2 * l * WIDTH);
     }
 
     __device__ void clear_shared_memory() const
@@ -84,9 +95,9 @@ struct chain {
 #pragma unroll
                 for (int down = 0; down < STEPS; down++)
                     if (16 * down < layer.rows && 8 * warp < layer.stride - 8)
-                        w[i][down] = tile(down, warp);
+                        w[i][down] = tile(down, 1 + warp);
                 if (16 * warp < layer.rows)
-                    bias[i] = tile(warp, layer.stride / 8 - 1);
+                    bias[i] = tile(warp, 0);
             }
 #pragma unroll
             for (int i = 0; i < AT_ONCE; i++) {
@@ -98,8 +109,9 @@ struct chain {
                 if (l == last)
                     put_weights(last_weights{weights(l)}, warp, 0, w[i][0]);
                 if (l <= last && warp < STEPS && quarter == 0) {
-                    *floats_at(run.plan.biases + l * WIDTH + row) = bias[i].x;
-                    *floats_at(run.plan.biases + l * WIDTH + row + 8) = bias[i].z;
+                    float *to = biases(l) + row / 2 * 4 + row % 2;
+                    to[0] = to[2] = bias[i].x;
+                    to[16] = to[18] = bias[i].z;
                 }
             }
         }
@@ -107,33 +119,33 @@ struct chain {
         __syncthreads();
     }
 
-    /* The inputs of the lane's two rows, which are stored at these places; zeros for -1. */
-    __device__ accumulators<PANELS> load_inputs(const void *all, int64_t upper, int64_t lower) const
+    /* The inputs of the lane's two rows, which are stored at these places; zeros for -1. Nothing
+     * here waits for a load. */
+    __device__ __forceinline__ raw_inputs load_inputs(const void *all, int64_t upper,
+                                                      int64_t lower) const
     {
         const int features = run.task.layers[0].inputs;
-        const bool aligned = rows_are_aligned(features, all);
-        accumulators<PANELS> c;
+        raw_inputs x;
+        auto load_all = [&](bool aligned) {
 #pragma unroll
-        for (int k = 0; k < STEPS; k++) {
-            auto units = [&](int64_t stored) {
-                int unit = 16 * k + 4 * quarter;
-                return load_float4(static_cast<const float *>(all) + stored * features + unit,
-                                   stored < 0 ? 0 : features - unit, aligned);
-            };
-            set_units(c, k, units(upper), units(lower));
-        }
-        return c;
+            for (int i = 0; i < 2 * STEPS; i++) {
+                int64_t stored = i % 2 ? lower : upper;
+                int unit = i / 2 * 16 + 4 * quarter;
+                x.at[i] = load_float4(static_cast<const float *>(all) + stored * features + unit,
+                                      stored < 0 ? 0 : features - unit, aligned);
+            }
+        };
+        if (rows_are_aligned(features, all))
+            load_all(true);
+        else
+            load_all(false);
+        return x;
     }
 
     /* Where this thread keeps a layer's derivatives for the backward pass, GROUP_THREADS apart. */
     __device__ static float4 *derivatives_of(float4 *kept, int l)
     {
         return kept + l * PANELS * GROUP_THREADS;
-    }
-
-    __device__ bool is_bare(int l) const
-    {
-        return run.task.layers[l].activation == WN_IDENTITY && run.task.layers[l].dropout == 0;
     }
 
     /* Any activation, and dropout. To keep the code small this is a loop, and since registers
@@ -161,46 +173,55 @@ struct chain {
         }
     }
 
-    /* out = in x weights' + biases. While the tensor cores work, keep(l, in) may store the inputs.
+    /* Returns a x weights' + biases. While the tensor cores work, keep(l, a) may store the inputs.
+     * At bfloat16 the sums start from the biases, which at float32 would truncate the small terms.
      */
     template <class Weights, int COUNT, class Keep>
-    __device__ __forceinline__ void dense(accumulators<COUNT> &out, const accumulators<PANELS> &in,
-                                          int l, Keep keep) const
+    __device__ __forceinline__ accumulators<COUNT> dense(const fragments<PARTS, STEPS> &a, int l,
+                                                         Keep keep) const
     {
-        const fragments<PARTS, STEPS> a = split<PARTS>(in);
+        accumulators<COUNT> c, bias;
+#pragma unroll
+        for (int j = 0; j < COUNT; j++)
+            bias.at[j] = float4_at(biases(l) + 16 * j + 4 * quarter);
+        if (PARTS == 1)
+            c = bias;
         group_start<PARTS, STEPS>(
-            out, [&](int part, int k) { return a.at[part][k]; },
+            c, PARTS == 1, [&](int part, int k) { return a.at[part][k]; },
             [&](int part, int k) { return Weights{weights(l)}.template step<false>(part, k); });
         keep(l, a);
-        float2 bias[COUNT];
+        group_wait<0>(c);
 #pragma unroll
-        for (int j = 0; j < COUNT; j++)
-            bias[j] = *reinterpret_cast<float2 *>(
-                floats_at(run.plan.biases + l * WIDTH + 8 * j + 2 * quarter));
-        group_wait<0>(out);
-#pragma unroll
-        for (int j = 0; j < COUNT; j++)
-            out.at[j] = out.at[j] + float4{bias[j].x, bias[j].y, bias[j].x, bias[j].y};
+        for (int j = 0; PARTS > 1 && j < COUNT; j++)
+            c.at[j] = c.at[j] + float4{bias.at[j].x, bias.at[j].y, bias.at[j].x, bias.at[j].y};
+        return c;
     }
 
     template <class Keep>
-    __device__ __forceinline__ accumulators<2> forward(accumulators<PANELS> c, unit_place at,
+    __device__ __forceinline__ accumulators<2> forward(const raw_inputs &x, unit_place at,
                                                        float4 *kept, Keep keep) const
     {
-#pragma unroll 1
-        for (int l = 0; l < last; l++) {
-            dense<hidden_weights>(c, c, l, keep);
-            if (!run.plan.relu) {
-                activate_all(c, l, at, kept);
-                continue;
-            }
+        accumulators<PANELS> c;
 #pragma unroll
-            for (float4 &x : c.at)
-                x = activate<WN_RELU>(x).values;
-        }
-        accumulators<2> outputs;
-        dense<last_weights>(outputs, c, last, keep);
-        if (!is_bare(last))
+        for (int k = 0; k < STEPS; k++)
+            set_units(c, k, x.at[2 * k], x.at[2 * k + 1]);
+        fragments<PARTS, STEPS> a = split<PARTS>(c);
+        int l = 0;
+#pragma unroll 1
+        do {
+            c = dense<hidden_weights, PANELS>(a, l, keep);
+            if (__builtin_expect(!run.plan.relu, false)) {
+                activate_all(c, l, at, kept);
+                a = split<PARTS>(c);
+            } else {
+#pragma unroll
+                for (int j = 0; PARTS > 1 && j < PANELS; j++)
+                    c.at[j] = relu(c.at[j]);
+                a = split<PARTS, PARTS == 1>(c);
+            }
+        } while (++l < last);
+        accumulators<2> outputs = dense<last_weights, 2>(a, last, keep);
+        if (__builtin_expect(!run.plan.bare, false))
             activate_all(outputs, last, at, kept);
         return outputs;
     }

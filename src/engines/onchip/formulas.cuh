@@ -3,16 +3,37 @@
 #ifndef WNI_ONCHIP_FORMULAS_CUH
 #define WNI_ONCHIP_FORMULAS_CUH
 
-#include "engines/onchip/ptx.cuh"
+#include <cuda_pipeline_primitives.h>
+
 #include "engines/onchip/run.h"
 #include "nn/dropout.h"
 #include "nn/loss_lanes.cuh"
 #include "ops/elementwise/formulas.h"
+#include "runtime/ptx.cuh"
 #include "runtime/vector.cuh"
 
 __device__ inline float4 &float4_at(float *address)
 {
     return *reinterpret_cast<float4 *>(address);
+}
+
+/* Waits for this thread's __pipeline_memcpy_async calls. */
+__device__ inline void await_async_copies()
+{
+    __pipeline_commit();
+    __pipeline_wait_prior(0);
+}
+
+/* Like __syncthreads_or, but warps may reach it from different places in the code. */
+__device__ inline bool named_barrier_or(unsigned number, unsigned threads, bool mine)
+{
+    int any;
+    asm volatile("{.reg .pred p; setp.ne.s32 p, %1, 0; barrier.red.or.aligned.pred p, %2, %3, p; "
+                 "selp.s32 %0, 1, 0, p;}"
+                 : "=r"(any)
+                 : "r"(int{mine}), "r"(number), "r"(threads)
+                 : "memory");
+    return any;
 }
 
 /* Where the row at this place is stored, or -1 if there is none. */
@@ -55,6 +76,24 @@ __device__ inline activated activate(float4 x)
         {derivative(x.x, y.x), derivative(x.y, y.y), derivative(x.z, y.z), derivative(x.w, y.w)}};
 }
 
+/* The table's ReLU, as the one instruction that the compiler does not find. */
+__device__ inline float4 relu(float4 x)
+{
+#if __CUDA_ARCH__ >= 800
+    return map4(x, [](float v) {
+        asm("max.NaN.f32 %0, %0, 0f00000000;" : "+f"(v));
+        return v;
+    });
+#else
+    return activate<WN_RELU>(x).values;
+#endif
+}
+
+__device__ inline float4 relu_derivatives(float4 y)
+{
+    return map4(y, [](float v) { return wni_activation_derivative(WN_RELU, v, v); });
+}
+
 /* All that follows dense layer l. Units that are only padding must stay at zero, or the next layer
  * would learn weights for them. */
 __device__ inline activated activate(const wni_onchip_run &run, int l, float4 sums, unit_place at,
@@ -82,45 +121,53 @@ struct metric_sums {
     double loss = 0, weight = 0;
     int right = 0;
     int diverged = false;
+
+    __device__ void add(float term, float term_weight, bool is_right)
+    {
+        loss += term;
+        weight += term_weight;
+        right += is_right;
+        diverged |= !isfinite(term);
+    }
 };
+
+/* Returns the loss's derivative by an output, or 0 if that is not `real`. */
+__device__ inline float number_loss(const wni_loss_rule &rule, float output, float target,
+                                    bool real, metric_sums &sums)
+{
+    wni_term term = wni_number_term(&rule, output, target);
+    sums.add(real ? term.loss : 0, real, real && wni_number_is_right(output, target));
+    return real ? term.derivative : 0;
+}
 
 /* LANES neighbouring lanes take the loss of a row in shared memory, every LANES-th output each.
  * They call put(output, derivative of the loss); for a row that is not `real`, with zeros. */
 template <int LANES, class Put>
+__device__ inline void class_loss_of_row(const wni_loss_rule &rule, const float *logits, int width,
+                                         int label, bool real, metric_sums &sums, Put put)
+{
+    int best;
+    wni_class_row row = survey_classes(rule, logits, width, label, LANES, &best);
+#pragma unroll 1
+    for (int c = threadIdx.x % LANES; c < width; c += LANES) {
+        wni_term term = wni_class_term(row, logits[c], wni_class_share(&rule, c, label, width));
+        put(c, real ? term.derivative : 0);
+        if (real)
+            sums.add(term.loss, c == label ? wni_class_weight(&rule, c) : 0,
+                     c == label && c == best);
+    }
+}
+
+/* The same for any loss. */
+template <int LANES, class Put>
 __device__ inline void loss_of_row(const wni_loss_rule &rule, const float *outputs, int width,
                                    const uint32_t *targets, bool real, metric_sums &sums, Put put)
 {
-    float loss = 0, weight = 0;
-    int right = 0;
-    if (rule.kind == WN_CROSS_ENTROPY) {
-        int label = targets[0], best;
-        wni_class_row row = survey_classes(rule, outputs, width, label, LANES, &best);
+    if (rule.kind == WN_CROSS_ENTROPY)
+        return class_loss_of_row<LANES>(rule, outputs, width, targets[0], real, sums, put);
 #pragma unroll 1
-        for (int c = threadIdx.x % LANES; c < width; c += LANES) {
-            wni_term term =
-                wni_class_term(row, outputs[c], wni_class_share(&rule, c, label, width));
-            put(c, real ? term.derivative : 0);
-            loss += term.loss;
-            weight += c == label ? wni_class_weight(&rule, c) : 0;
-            right += c == label && c == best;
-        }
-    } else {
-#pragma unroll 1
-        for (int i = threadIdx.x % LANES; i < width; i += LANES) {
-            float output = outputs[i], target = __uint_as_float(targets[i]);
-            wni_term term = wni_number_term(&rule, output, target);
-            put(i, real ? term.derivative : 0);
-            loss += term.loss;
-            weight += 1;
-            right += wni_number_is_right(output, target);
-        }
-    }
-    if (real) {
-        sums.loss += loss;
-        sums.weight += weight;
-        sums.right += right;
-        sums.diverged |= !isfinite(loss);
-    }
+    for (int i = threadIdx.x % LANES; i < width; i += LANES)
+        put(i, number_loss(rule, outputs[i], __uint_as_float(targets[i]), real, sums));
 }
 
 /* Ends a launch: the block adds up its threads' sums, in `scratch`, one accumulator a warp. */

@@ -8,6 +8,7 @@
 #define WNI_ONCHIP_GROUP_MMA_CUH
 
 #include "runtime/mma.cuh"
+#include "runtime/ptx.cuh"
 
 constexpr int GROUP_THREADS = 4 * WARP;
 
@@ -24,16 +25,19 @@ struct fragments {
     uint4 at[PARTS][STEPS];
 };
 
-/* Takes the next part off two values. */
+/* Takes the next part off two values. RELU, for a lone part, first zeroes what is negative. */
+template <bool RELU = false>
 __device__ inline unsigned take_part(float &first, float &second)
 {
     unsigned pair = pack_bf16(first, second);
+    if constexpr (RELU && COMPILED_WITH_MMA)
+        asm("cvt.rn.relu.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
     first -= unpack_bf16(pair).x;
     second -= unpack_bf16(pair).y;
     return pair;
 }
 
-template <int PARTS, int COUNT>
+template <int PARTS, bool RELU = false, int COUNT>
 __device__ __forceinline__ fragments<PARTS, COUNT / 2> split(accumulators<COUNT> c)
 {
     fragments<PARTS, COUNT / 2> a;
@@ -42,10 +46,21 @@ __device__ __forceinline__ fragments<PARTS, COUNT / 2> split(accumulators<COUNT>
 #pragma unroll
         for (int part = 0; part < PARTS; part++) {
             float4 &left = c.at[2 * k], &right = c.at[2 * k + 1];
-            a.at[part][k] = {take_part(left.x, left.y), take_part(left.z, left.w),
-                             take_part(right.x, right.y), take_part(right.z, right.w)};
+            a.at[part][k] = {take_part<RELU>(left.x, left.y), take_part<RELU>(left.z, left.w),
+                             take_part<RELU>(right.x, right.y), take_part<RELU>(right.z, right.w)};
         }
     return a;
+}
+
+/* All ones in each half of a pair whose bfloat16 is not zero. */
+__device__ inline unsigned nonzero_halves(unsigned pair)
+{
+#if __CUDA_ARCH__ >= 900
+    asm("set.ne.u32.bf16x2 %0, %0, %1;" : "+r"(pair) : "r"(0));
+    return pair;
+#else
+    return __vcmpne2(pair, 0);
+#endif
 }
 
 /* What one MMA reads of a matrix in shared memory: 16 along k, of each of its lines. It is made of
@@ -70,25 +85,40 @@ struct matrix {
                                              row * 16 + threadIdx.x % 4 * 4);
     }
 
+    /* The row that this lane names to ldmatrix or stmatrix, for its warp's 16 x 16 values. */
+    __device__ unsigned row_address(int part, int k) const
+    {
+        unsigned lane = threadIdx.x % WARP, top = threadIdx.x % GROUP_THREADS / WARP * 16;
+        return __cvta_generic_to_shared(start) + (top + lane % 16) * 16 + lane / 16 * PANEL_BYTES +
+               part * PART_BYTES + 2 * k * PANEL_BYTES;
+    }
+
     __device__ uint4 load(int part, int k) const
     {
-        int row = threadIdx.x % GROUP_THREADS / WARP * 16 + threadIdx.x % WARP / 4;
-        return {pair(part, 2 * k, row), pair(part, 2 * k, row + 8), pair(part, 2 * k + 1, row),
-                pair(part, 2 * k + 1, row + 8)};
+        return ldmatrix<false>(row_address(part, k));
     }
 
     template <int PARTS, int STEPS>
     __device__ void store(const fragments<PARTS, STEPS> &a) const
     {
-        int row = threadIdx.x % GROUP_THREADS / WARP * 16 + threadIdx.x % WARP / 4;
 #pragma unroll
         for (int part = 0; part < PARTS; part++)
 #pragma unroll
             for (int k = 0; k < STEPS; k++) {
-                pair(part, 2 * k, row) = a.at[part][k].x;
-                pair(part, 2 * k, row + 8) = a.at[part][k].y;
-                pair(part, 2 * k + 1, row) = a.at[part][k].z;
-                pair(part, 2 * k + 1, row + 8) = a.at[part][k].w;
+                uint4 x = a.at[part][k];
+#if __CUDA_ARCH__ >= 900
+                asm volatile(
+                    "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                        row_address(part, k)),
+                    "r"(x.x), "r"(x.y), "r"(x.z), "r"(x.w)
+                    : "memory");
+#else
+                int row = threadIdx.x % GROUP_THREADS / WARP * 16 + threadIdx.x % WARP / 4;
+                pair(part, 2 * k, row) = x.x;
+                pair(part, 2 * k, row + 8) = x.y;
+                pair(part, 2 * k + 1, row) = x.z;
+                pair(part, 2 * k + 1, row + 8) = x.w;
+#endif
             }
     }
 
@@ -103,8 +133,6 @@ struct matrix {
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-
-#include "ops/matmul/hopper/wgmma.cuh"
 
 template <bool TRANSPOSED>
 __device__ inline uint64_t descriptor_of(slab<TRANSPOSED> s)
@@ -207,10 +235,10 @@ __device__ inline void fence_for_group_mma()
 
 #endif
 
-/* Starts c = a b, where a(part, k) and b(part, k) give the operands of STEPS steps along k. The
- * smallest terms come first, so that the accumulator's truncation costs the least. */
+/* Starts c = a b, plus c if `add`, where a(part, k) and b(part, k) give the operands of STEPS steps
+ * along k. The smallest terms come first, so that the accumulator's truncation costs the least. */
 template <int PARTS, int STEPS, int COUNT, class A, class B>
-__device__ __forceinline__ void group_start(accumulators<COUNT> &c, A a, B b)
+__device__ __forceinline__ void group_start(accumulators<COUNT> &c, bool add, A a, B b)
 {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     wgmma_fence();
@@ -221,7 +249,7 @@ __device__ __forceinline__ void group_start(accumulators<COUNT> &c, A a, B b)
         for (int part = 0; part <= order; part++)
 #pragma unroll
             for (int k = 0; k < STEPS; k++)
-                group_mma(c, a(part, k), b(order - part, k), order < PARTS - 1 || part || k);
+                group_mma(c, a(part, k), b(order - part, k), add || order < PARTS - 1 || part || k);
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     wgmma_commit();
 #endif

@@ -42,6 +42,12 @@ static bool is_plain_relu(const wni_task *task, bool training)
     return relu;
 }
 
+static bool is_bare(const wni_task *task)
+{
+    const wni_task_layer *last = &task->layers[task->layer_count - 1];
+    return last->activation == WN_IDENTITY && last->dropout == 0;
+}
+
 /* Keeps all the arithmetic below, and the kernels' indices, within 32 bits. */
 static bool is_small(const wni_task *task)
 {
@@ -52,9 +58,10 @@ static bool is_small(const wni_task *task)
 /* ---- block.cu ---- */
 
 /* Completes a plan that has its width, its rows and its blocks. */
-static double lay_out_blocks(const wni_task *task, const wni_machine *machine, bool crowded,
-                             wni_onchip_plan *plan)
+static double lay_out_blocks(wni_onchip_run *run, const wni_machine *machine, bool crowded)
 {
+    const wni_task *task = &run->task;
+    wni_onchip_plan *plan = &run->plan;
     const int32_t width = plan->width, rows = plan->rows, last = task->layer_count - 1;
     const int32_t outputs = plan->thin ? WNI_THIN_OUTPUTS : wni_padded(task->outputs, 16);
     plan->listed_rows = wni_padded((int32_t)task->order.batch, plan->blocks * rows);
@@ -66,25 +73,35 @@ static double lay_out_blocks(const wni_task *task, const wni_machine *machine, b
         plan->layers[l] =
             (wni_packed_layer){plan->parameters, l < last ? width : outputs, depth + 4};
         plan->parameters += plan->layers[l].rows * (depth + 5);
+        plan->job_count += wni_jobs_of_layer(run, l);
         multiply_adds += (l ? 3.0 : 2.0) * depth * plan->layers[l].rows;
     }
-    /* A warp for each tile of a layer. Spare warps shorten a step, unless other blocks wait. */
-    const int32_t spare =
-        crowded ? 0 : (int32_t)wni_max(rows * width / 256 + 4, plan->parameters / 256);
-    plan->warps = (int32_t)wni_min(wni_padded((int32_t)wni_max(rows * width / 256, spare), 4),
-                                   WNI_BLOCK_WARPS);
+    /* A warp for each tile of a layer, and a thread for each row to fetch. More shorten a step,
+     * unless other blocks wait for the multiprocessor. */
+    const int32_t working = rows * width / 256, fewest = working + (rows + 31) / 32;
+    plan->warps =
+        crowded
+            ? fewest
+            : (int32_t)wni_min(wni_padded((int32_t)wni_max(fewest, working + plan->job_count), 4),
+                               WNI_BLOCK_WARPS);
+    while (rows << (plan->log_fetch_lanes + 1) <= 32 * (plan->warps - working))
+        plan->log_fetch_lanes++;
 
     shared_memory memory = {plan->parameters, machine->shared_bytes / 4};
     for (int half = 0; half < 2; half++)
         plan->chunks[half] =
-            take(&memory, rows * (plan->layers[0].stride + task->target_width + 1LL));
+            4 + take(&memory, 4 + rows * (plan->layers[0].stride + task->target_width + 2LL));
     plan->hidden = take(&memory, 2LL * last * rows * (width + 4));
     plan->outputs = take(&memory, 2LL * rows * (plan->thin ? outputs : outputs + 4));
-    plan->exchange = take(&memory, plan->blocks > 1 ? 4LL * 32 * plan->warps : 0);
+    plan->jobs = take(&memory, (int64_t)plan->job_count * WNI_JOB_FLOATS);
+    /* Between two steps the hidden layers' memory is free for the all-reduce. */
+    const int32_t exchange = plan->blocks > 1 ? 4 * 32 * plan->warps : 0;
+    plan->exchange =
+        exchange <= plan->outputs - plan->hidden ? plan->hidden : take(&memory, exchange);
     if (memory.used > memory.most)
         return INFINITY;
     if (chunks > 1)
-        plan->gradients = take_if_it_fits(&memory, plan->parameters);
+        plan->gradients = take_if_it_fits(&memory, (int64_t)plan->job_count * WNI_JOB_SUMS);
     if (plan->blocks == 1)
         plan->moments = take_if_it_fits(&memory, (task->rule.adamw ? 2LL : 1LL) * plan->parameters);
     plan->shared_bytes = (int32_t)(4 * memory.used);
@@ -98,41 +115,44 @@ static double lay_out_blocks(const wni_task *task, const wni_machine *machine, b
 double wni_plan_blocks(wni_onchip_run *run, const wni_machine *machine, wni_block_use use)
 {
     const wni_task *task = &run->task;
-    const wni_task_layer *head = &task->layers[task->layer_count - 1];
     const int32_t widest = widest_hidden_layer(task), width = widest > 64   ? 128
                                                               : widest > 32 ? 64
                                                                             : 32;
+    wni_onchip_plan chosen = {0};
     double best = INFINITY;
     if (!is_small(task) || widest > width)
         return best;
-    for (int32_t rows = 16; rows * width <= 256 * WNI_BLOCK_WARPS; rows += 16) {
+    for (int32_t rows = 16; rows * width <= 256 * 16; rows += 16) {
         int64_t blocks = use == WNI_SHARED_BATCH ? wni_ceil_div(task->order.batch, rows) : 1;
-        wni_onchip_plan plan = {.relu = is_plain_relu(task, true),
-                                .thin = head->outputs <= WNI_THIN_OUTPUTS &&
-                                        head->activation == WN_IDENTITY && head->dropout == 0,
-                                .width = width,
-                                .rows = rows,
-                                .blocks = (int32_t)wni_min(blocks, machine->multiprocessors)};
-        double us = lay_out_blocks(task, machine, use == WNI_CROWDED, &plan);
+        run->plan = (wni_onchip_plan){.relu = is_plain_relu(task, true),
+                                      .bare = is_bare(task),
+                                      .thin = is_bare(task) && task->outputs <= WNI_THIN_OUTPUTS,
+                                      .width = width,
+                                      .rows = rows,
+                                      .blocks = (int32_t)wni_min(blocks, machine->multiprocessors)};
+        double us = lay_out_blocks(run, machine, use == WNI_CROWDED);
         if (us < best) {
             best = us;
-            run->plan = plan;
+            chosen = run->plan;
         }
     }
+    run->plan = chosen;
     return best;
 }
 
 /* ---- chain.cu ---- */
 
 /* Returns whether the rows of this many warp groups fit beside the weights. */
-static bool lay_out_groups(wni_onchip_plan *plan, int layers, int groups, shared_memory memory)
+static bool lay_out_groups(wni_onchip_run *run, int groups, shared_memory memory)
 {
+    wni_onchip_plan *plan = &run->plan;
+    const int layers = run->task.layer_count;
     const int64_t part =
         WNI_CHAIN_WIDTH / 2 * (WNI_CHAIN_OUTPUTS + layers * (WNI_CHAIN_WIDTH + 8LL));
     plan->groups = groups;
     plan->hidden = take(&memory, part * plan->parts * groups);
     plan->outputs = take(&memory, (int64_t)groups * WNI_CHAIN_WIDTH * WNI_CHAIN_ROW);
-    plan->targets = take(&memory, (int64_t)groups * WNI_CHAIN_WIDTH * WNI_CHAIN_ROW);
+    plan->targets = take(&memory, (int64_t)groups * WNI_CHAIN_WIDTH * (run->task.target_width | 1));
     plan->gradients = take_if_it_fits(&memory, (int64_t)groups * plan->parameters);
     plan->shared_bytes = (int32_t)(4 * memory.used);
     return memory.used <= memory.most;
@@ -152,6 +172,7 @@ double wni_plan_chains(wni_onchip_run *run, const wni_machine *machine, wn_preci
     wni_onchip_plan *plan = &run->plan;
     *plan = (wni_onchip_plan){.chain = true,
                               .relu = is_plain_relu(task, training),
+                              .bare = is_bare(task),
                               .parts = precision == WN_BF16 ? 1 : 3,
                               .listed_rows = training ? (int32_t)tiles * WNI_CHAIN_WIDTH : 0,
                               .blocks = (int32_t)wni_min(tiles, machine->multiprocessors)};
@@ -164,7 +185,7 @@ double wni_plan_chains(wni_onchip_run *run, const wni_machine *machine, wn_preci
     shared_memory memory = {0, machine->shared_bytes / 4};
     take(&memory, plan->parts * WNI_CHAIN_WIDTH / 2 *
                       ((layers - 1LL) * WNI_CHAIN_WIDTH + WNI_CHAIN_OUTPUTS));
-    plan->biases = take(&memory, (int64_t)layers * WNI_CHAIN_WIDTH);
+    plan->biases = take(&memory, 2LL * layers * WNI_CHAIN_WIDTH);
     if (!training) {
         int side_by_side = 2 * (memory.used + 256) <= memory.most ? 2 : 1;
         plan->blocks = (int32_t)wni_min(wni_ceil_div(tiles, 2),
@@ -172,8 +193,8 @@ double wni_plan_chains(wni_onchip_run *run, const wni_machine *machine, wn_preci
         plan->shared_bytes = (int32_t)(4 * memory.used);
         return memory.used <= memory.most ? 0 : INFINITY;
     }
-    if (!(tiles > plan->blocks && lay_out_groups(plan, layers, 2, memory)) &&
-        !lay_out_groups(plan, layers, 1, memory))
+    if (!(tiles > plan->blocks && lay_out_groups(run, 2, memory)) &&
+        !lay_out_groups(run, 1, memory))
         return INFINITY;
     double tile_us = CHAIN_LAYER_US[plan->parts] * layers * (machine->has.wgmma ? 1 : 2) *
                      (plan->groups == 2 ? 1.3 : 1);

@@ -9,13 +9,15 @@
 #include "engines/task.h"
 
 enum {
-    WNI_BLOCK_WARPS = 16, /* block.cu: at most */
-    WNI_THIN_OUTPUTS = 4, /* block.cu: a last layer up to this wide does without tensor cores */
-    WNI_CHAIN_WIDTH = 64, /* chain.cu: the most inputs and hidden units, and the rows of a tile */
+    WNI_BLOCK_WARPS = 20,  /* block.cu: at most, of which up to 16 work on the layers */
+    WNI_JOB_FLOATS = 8,    /* block.cu: the size of a gradient_job */
+    WNI_JOB_SUMS = 9 * 32, /* and of its gradients */
+    WNI_THIN_OUTPUTS = 4,  /* block.cu: a last layer up to this wide does without tensor cores */
+    WNI_CHAIN_WIDTH = 64,  /* chain.cu: the most inputs and hidden units, and the rows of a tile */
     WNI_CHAIN_OUTPUTS = 16,
     WNI_CHAIN_THREADS = 256,
-    WNI_CHAIN_ROW = WNI_CHAIN_OUTPUTS + 1, /* from row to row of its outputs and of its targets */
-    WNI_ONCHIP_HISTORY = 32                /* epochs that the device remembers for the host */
+    WNI_CHAIN_ROW = WNI_CHAIN_OUTPUTS + 4, /* from row to row of its outputs */
+    WNI_ONCHIP_HISTORY = 8                 /* epochs that the device remembers for the host */
 };
 
 /* The kernels work on a copy of the parameters, all packed into one array and padded with zeros.
@@ -29,16 +31,19 @@ typedef struct {
 typedef struct {
     bool chain;                 /* which kernel */
     bool relu;                  /* every hidden layer ends in ReLU, and none in dropout */
-    bool thin;                  /* block.cu: the last layer has few outputs, and nothing after it */
+    bool bare;                  /* the last layer has neither an activation nor dropout */
+    bool thin;                  /* block.cu: and it has few outputs */
     int32_t width, rows, warps; /* block.cu: of every hidden layer, of a chunk, and of a block */
     int32_t parts;              /* chain.cu: bfloat16 numbers to a value, 1 or 3 */
     int32_t groups;             /* chain.cu: warp groups of a block that take rows */
     int32_t blocks;             /* that share a batch */
     int32_t listed_rows;        /* of a step: the batch, and padding up to whole chunks or tiles */
+    int32_t log_fetch_lanes, job_count; /* block.cu */
     int32_t parameters;
     /* Places in shared memory, which begins with the weights. What is at 0 did not fit, and stays
      * in global memory. */
-    int32_t biases, chunks[2], targets, hidden, outputs, exchange, gradients, moments, shared_bytes;
+    int32_t biases, chunks[2], targets, hidden, outputs, jobs, exchange, gradients, moments,
+        shared_bytes;
     wni_packed_layer layers[WNI_TASK_LAYERS];
 } wni_onchip_plan;
 
@@ -85,8 +90,10 @@ typedef struct {
 
     /* Scratch memory. */
     wni_onchip_progress *progress;
-    float *packed;            /* the parameters, then each of their two moments */
-    float *partials;          /* gradients, summed over the rows of one block or warp group each */
+    float *packed;   /* the parameters, then each of their two moments */
+    float *partials; /* gradients, summed over the rows of one block or warp group each */
+    float
+        *running; /* block.cu: each block's sums over its chunks so far, unless they are on chip */
     float *derivatives;       /* chain.cu: of the activations, unless `relu` */
     wni_accumulator *metrics; /* of each block */
     int32_t *rows;            /* of the launch, shuffled */
@@ -121,6 +128,15 @@ WNI_FORMULA int32_t wni_padded(int32_t count, int32_t multiple)
     return (count + multiple - 1) / multiple * multiple;
 }
 
+/* block.cu cuts a layer's gradients into tiles of 16 x 16, or if it is thin into strips of 32. */
+WNI_FORMULA int32_t wni_jobs_of_layer(const wni_onchip_run *run, int l)
+{
+    const wni_task_layer *layer = &run->task.layers[l];
+    if (run->plan.thin && l + 1 == run->task.layer_count)
+        return layer->outputs * (wni_padded(layer->inputs, 32) / 32);
+    return wni_padded(layer->outputs, 16) / 16 * (wni_padded(layer->inputs, 16) / 16);
+}
+
 /* A lane of a tensor core holds columns 2q, 2q + 1, 2q + 8 and 2q + 9 of every 16. chain.cu numbers
  * the units of its layers so that these are four neighbours. This is the unit in a column. */
 WNI_FORMULA int32_t wni_chain_unit(int32_t column)
@@ -133,7 +149,7 @@ WNI_FORMULA int32_t wni_chain_unit(int32_t column)
  *
  * For block.cu the weights are a row-major matrix, followed by the biases. For chain.cu they are
  * 16 x 8 tiles, each stored lane by lane as a warp's accumulators hold it, and the biases are the
- * first column of one more tile at the end of each row of tiles. */
+ * first column of one more tile at the start of each row of tiles. */
 WNI_FORMULA float *wni_unpacked(const wni_onchip_run *run, int l, int32_t index, int array)
 {
     const wni_task_layer *layer = &run->task.layers[l];
@@ -142,10 +158,10 @@ WNI_FORMULA float *wni_unpacked(const wni_onchip_run *run, int l, int32_t index,
     bool bias = output >= packed->rows;
     if (run->plan.chain) {
         int32_t tile = index / 128, lane = index / 4 % 32, across = packed->stride / 8;
-        int32_t column = tile % across * 8 + lane % 4 * 2 + index % 2;
+        int32_t column = (tile % across - 1) * 8 + lane % 4 * 2 + index % 2;
         output = wni_chain_unit(tile / across * 16 + lane / 4 + index / 2 % 2 * 8);
-        input = wni_chain_unit(column);
-        bias = column == packed->stride - 8;
+        input = column < 0 ? INT32_MAX : wni_chain_unit(column);
+        bias = column == -8;
     } else if (bias) {
         output = index - packed->rows * packed->stride;
     }

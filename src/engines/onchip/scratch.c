@@ -20,7 +20,10 @@ static void place_arrays(wni_onchip_run *run, int64_t runs, uintptr_t base, size
     int64_t workers = (int64_t)plan->blocks * (plan->chain ? plan->groups : 1);
     int64_t tile = plan->chain ? WNI_CHAIN_WIDTH * WNI_CHAIN_WIDTH : 0;
     run->packed = next_array(base, used, 3LL * plan->parameters, sizeof(float));
-    run->partials = next_array(base, used, workers * plan->parameters, sizeof(float));
+    run->partials = next_array(
+        base, used, plan->chain || workers > 1 ? workers * plan->parameters : 0, sizeof(float));
+    run->running = next_array(
+        base, used, plan->gradients ? 0 : workers * plan->job_count * WNI_JOB_SUMS, sizeof(float));
     run->derivatives =
         next_array(base, used, workers * run->task.layer_count * tile, sizeof(float));
     run->metrics = next_array(base, used, plan->blocks, sizeof *run->metrics);
@@ -55,5 +58,8 @@ bool wni_upload_runs(wni_buffer *scratch, wni_onchip_run *runs, int64_t count)
     void *base = wni_buffer_write(scratch);
     place_all(runs, count, (uintptr_t)base);
     wni_set_bytes(scratch->ctx, runs->progress, 0, (size_t)count * sizeof *runs->progress);
+    if (runs->plan.blocks > 1) /* no block writes the padding of its partial gradients */
+        wni_set_bytes(scratch->ctx, runs->partials, 0,
+                      (size_t)runs->plan.blocks * runs->plan.parameters * sizeof(float));
     return wni_upload(scratch->ctx, base, runs, (size_t)count * sizeof *runs) == WN_OK;
 }

@@ -78,7 +78,8 @@ static __global__ void __launch_bounds__(THREADS)
     /* The steps are of one epoch, so their rows follow on from those of the first. */
     for (int i = run_thread(); i < steps * listed; i += run_threads()) {
         int row = i % listed, place = i / listed * order.batch + row;
-        run.rows[i] = row < order.batch && place < rows ? wni_step_row(&order, first, place) : -1;
+        int stored = wni_step_row(&order, first, min(place, rows - 1));
+        run.rows[i] = row < order.batch && place < rows ? stored : -1;
     }
     int lanes = task.loss.class_weights ? WARP : 1;
     for (int t = run_thread() / lanes; t < steps; t += run_threads() / lanes) {
