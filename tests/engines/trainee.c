@@ -5,7 +5,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-
 const char *engine_way = "persistent";
 wn_precision engine_precision = WN_FP32;
 
