@@ -6,8 +6,8 @@
  * to show up.
  *
  * That leaves one way to stall: a worker loses its core in the middle of a chunk, for a time slice
- * that is longer than many whole loops. So a worker that finds its core shared backs off for a
- * while, and the others take its chunks. */
+ * that is longer than many whole loops. So a worker that finds its core shared backs off: for a
+ * while it works only in bursts that are shorter than a slice. */
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -25,7 +25,7 @@ enum { CHUNKS_A_THREAD = 4, CACHE_LINE = 128, SPINS_A_LOOK = 64 };
  * because on a busy machine it would take a time slice to get its core back. */
 static const double WORKER_SPIN = 200e-6, CALLER_SPIN = 2e-3;
 /* About every TIME_SLICE, a worker asks whether it has lost its core for half of one. */
-static const double TIME_SLICE = 2e-3, BACK_OFF = 0.1;
+static const double TIME_SLICE = 2e-3, BACK_OFF = 0.1, NAP = 1e-3, BURST = 1.5e-3;
 
 /* A thread, and the counter that it waits on. */
 typedef struct {
@@ -55,7 +55,6 @@ struct wni_pool {
     int64_t count;
     int chunks_each;
     atomic_int queues;
-    atomic_uint loops; /* started so far */
     char more_padding[CACHE_LINE];
 
     waiter unfinished; /* counts the chunks that are not done */
@@ -101,7 +100,7 @@ static void sleep_on(const wni_pool *pool, waiter *w)
 
 /* Returns whether it may go on. A worker offers its core to other processes as it spins: it is
  * better to lose it now than in the middle of a chunk. */
-static bool spin_on(const wni_pool *pool, const waiter *w)
+static bool spin_on(const wni_pool *pool, const waiter *w, bool yields)
 {
     bool is_caller = w == &pool->unfinished;
     double deadline = 0;
@@ -114,7 +113,7 @@ static bool spin_on(const wni_pool *pool, const waiter *w)
             deadline = now + (is_caller ? CALLER_SPIN : WORKER_SPIN);
         else if (now > deadline)
             return may_go_on(pool, w);
-        else if (!is_caller)
+        else if (yields)
             sched_yield();
     }
     return true;
@@ -152,14 +151,17 @@ static void drain_all(wni_pool *pool, int own)
         drain(pool, (own + i) % queues);
 }
 
-/* Takes part only in loops that are long enough to be worth a wait for its core. */
-static void back_off(wni_pool *pool, int own)
+/* Works only in bursts, each after a nap, from which it comes back with a whole time slice. */
+static void back_off(worker *w)
 {
+    wni_pool *pool = w->pool;
     for (double end = wni_seconds() + BACK_OFF; wni_seconds() < end && !pool->closing;) {
-        unsigned loops = pool->loops;
-        nanosleep(&(struct timespec){.tv_nsec = (long)(1e9 * TIME_SLICE)}, NULL);
-        if (pool->loops == loops)
-            drain_all(pool, own);
+        nanosleep(&(struct timespec){.tv_nsec = (long)(1e9 * NAP)}, NULL);
+        for (double stop = wni_seconds() + BURST; wni_seconds() < stop && !pool->closing;) {
+            if (!spin_on(pool, &w->queue, false))
+                break;
+            drain_all(pool, (int)(w - pool->workers));
+        }
     }
 }
 
@@ -179,10 +181,10 @@ static void *work(void *self)
     while (!pool->closing) {
         double off_core = seconds_off_core(), end = wni_seconds() + TIME_SLICE;
         bool busy;
-        while ((busy = spin_on(pool, &w->queue)) && !pool->closing && wni_seconds() < end)
+        while ((busy = spin_on(pool, &w->queue, true)) && !pool->closing && wni_seconds() < end)
             drain_all(pool, own);
         if (seconds_off_core() - off_core > TIME_SLICE / 2)
-            back_off(pool, own);
+            back_off(w);
         else if (!busy)
             sleep_on(pool, &w->queue);
     }
@@ -230,14 +232,13 @@ void wni_parallel_for(const wni_machine *machine, int64_t count, int64_t grain, 
     pool->count = count;
     pool->chunks_each = (int)wni_min(CHUNKS_A_THREAD, count / grain / queues);
     pool->queues = queues;
-    pool->loops++;
     pool->unfinished.count = (int64_t)queues * pool->chunks_each;
     for (int i = 0; i < queues; i++) {
         pool->workers[i].queue.count = pool->chunks_each;
         wake(pool, &pool->workers[i].queue);
     }
     drain_all(pool, 0);
-    while (!spin_on(pool, &pool->unfinished))
+    while (!spin_on(pool, &pool->unfinished, false))
         sleep_on(pool, &pool->unfinished);
 }
 

@@ -1,5 +1,6 @@
 /* A recording is a list of launches and the buffers that they touch. It holds those buffers, so
  * nothing made later can share memory with a replay. */
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -17,6 +18,8 @@ struct wn_recording {
     touch *touches;
     int64_t call_count, touch_count;
     void *graph; /* the backend's compiled form, if it has one */
+    int64_t replays;
+    double fastest[2]; /* on the CPU, in the latest trials: with all threads, and with one */
 };
 
 static void destroy(void *object)
@@ -103,6 +106,40 @@ wn_recording *wn_record_end(wn_context *ctx)
     return recording;
 }
 
+static void launch_each(const wn_recording *recording)
+{
+    wn_context *ctx = recording->object.ctx;
+    const char *call = ctx->call;
+    for (int64_t i = 0; i < recording->call_count; i++) {
+        if (ctx->is_recording) /* a launch keeps its name in the outer recording */
+            ctx->call = recording->calls[i].name;
+        wni_launch(ctx, recording->calls[i].kernel, recording->calls[i].arguments);
+    }
+    ctx->call = call;
+}
+
+/* With small kernels, moving their data between the cores' caches can cost more than the threads
+ * save, and no formula of the sizes says when. The bits are the same either way, so now and then a
+ * few replays try all threads and then one, and those that follow take the faster. */
+static void launch_on_best_threads(wn_recording *recording, wni_machine *machine)
+{
+    enum { TRIALS = 3, PERIOD = 256 };
+    const double small_kernel = 50e-6; /* seconds */
+    double *fastest = recording->fastest;
+    int64_t turn = recording->replays++ % PERIOD, phase = turn / TRIALS;
+    if (turn == 0)
+        fastest[0] = fastest[1] = INFINITY;
+    bool alone = phase == 1 ? fastest[0] < small_kernel * (double)recording->call_count
+                            : fastest[1] < fastest[0];
+    int threads = machine->threads;
+    machine->threads = alone ? 1 : threads;
+    double began = wni_seconds();
+    launch_each(recording);
+    if (phase < 2)
+        fastest[alone] = fmin(fastest[alone], wni_seconds() - began);
+    machine->threads = threads;
+}
+
 wn_status wn_replay(wn_recording *recording)
 {
     wn_context *ctx = wni_enter(__func__, recording, &recording_kind);
@@ -114,7 +151,6 @@ wn_status wn_replay(wn_recording *recording)
         else
             wni_buffer_read(recording->touches[i].buffer);
     }
-    const char *call = ctx->call;
     if (recording->graph && !ctx->is_recording && !ctx->status) {
         ctx->stats.launches += recording->call_count;
         wni_range_begin(ctx->call, "replay");
@@ -122,11 +158,9 @@ wn_status wn_replay(wn_recording *recording)
         wni_range_end();
         return wni_device_said(ctx, failure);
     }
-    for (int64_t i = 0; i < recording->call_count; i++) {
-        if (ctx->is_recording) /* a launch keeps its name in the outer recording */
-            ctx->call = recording->calls[i].name;
-        wni_launch(ctx, recording->calls[i].kernel, recording->calls[i].arguments);
-    }
-    ctx->call = call;
+    if (ctx->device->machine.threads > 1 && !ctx->is_recording)
+        launch_on_best_threads(recording, &ctx->device->machine);
+    else
+        launch_each(recording);
     return ctx->status;
 }

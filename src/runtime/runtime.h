@@ -184,9 +184,9 @@ void wni_profile_open(wn_context *ctx);
 void wni_range_begin(const char *call, const char *work);
 void wni_range_end(void);
 
-static inline bool wni_on_gpu(const wn_context *ctx)
+static inline bool wni_on_gpu(const wn_context *context)
 {
-    return ctx->device->machine.multiprocessors > 0;
+    return context->device->machine.multiprocessors > 0;
 }
 
 #endif

@@ -10,6 +10,7 @@
 
 #include "runtime/parallel.h"
 #include "runtime/quota.h"
+#include "runtime/runtime.h"
 #include "support/disk.h"
 #include "support/support.h"
 
@@ -98,6 +99,27 @@ TEST(the_bits_do_not_depend_on_the_threads)
     wn_context *one = open_cpu(1), *five = open_cpu(5);
     assert_near(relative_error(after_a_step(one), after_a_step(five)), 0, 0);
     assert_int_equal(wn_close(one) + wn_close(five), 0);
+}
+
+/* The replays run on all threads or on one, as their trials decide. */
+static wn_tensor *after_replays(wn_context *on)
+{
+    wn_tensor *x = wn_normal(on, WN_SHAPE(64, 96), 0, 1);
+    wn_tensor *w = wn_normal(on, WN_SHAPE(96, 96), 0, 0.1f);
+    wn_record_begin(on);
+    wn_assign(x, wn_activate(wn_matmul(x, w), WN_SINE));
+    wn_recording *step = wn_record_end(on);
+    for (int i = 0; i < 12; i++)
+        wn_replay(step);
+    return x;
+}
+
+TEST(replays_give_the_same_bits_and_leave_the_threads_as_they_were)
+{
+    wn_context *one = open_cpu(1), *three = open_cpu(3);
+    assert_near(relative_error(after_replays(one), after_replays(three)), 0, 0);
+    assert_int_equal(three->device->machine.threads, 3);
+    assert_int_equal(wn_close(one) + wn_close(three), 0);
 }
 
 static double sum_of_matmul(wn_context *on)
