@@ -24,7 +24,8 @@ enum { CHUNKS_A_THREAD = 4, CACHE_LINE = 128, SPINS_A_LOOK = 64 };
 /* In seconds. A step's loops follow each other within a worker's spin. The caller spins for longer,
  * because on a busy machine it would take a time slice to get its core back. */
 static const double WORKER_SPIN = 200e-6, CALLER_SPIN = 2e-3;
-/* About every TIME_SLICE, a worker asks whether it has lost its core for half of one. */
+/* About every TIME_SLICE, a worker asks whether it has lost its core for half of one. If so, it
+ * alternates a NAP with a BURST of work, until BACK_OFF has passed. */
 static const double TIME_SLICE = 2e-3, BACK_OFF = 0.1, NAP = 1e-3, BURST = 1.5e-3;
 
 /* A thread, and the counter that it waits on. */
