@@ -69,7 +69,7 @@ class Configuring(Case):
         for cards, known, expected in (
             ("9.0", CUDA_13_0, "90a-real"),
             (r"8.6\n6.1\n12.0\n8.6", CUDA_13_0, "86-real;120-real"),
-            ("12.0", CUDA_12_0, "90-virtual"),
+            ("12.0", CUDA_12_0, "80-virtual"),
         ):
             self.stand_in("bin/nvidia-smi", f"printf '{cards}'")
             self.assertEqual(self.choose("native", known), expected)
