@@ -74,7 +74,7 @@ static void add_steps(codes *list, int64_t input, const float *sorted, int64_t c
         int64_t due = end == count ? steps : (int64_t)(passed / total * steps);
         if (due == made || sorted[i] - low < 1e-4f * fmaxf(0.01f, fabsf(low)))
             continue;
-        add_code(list, (code){input, (low + sorted[i]) / 2, 2 / (sorted[i] - low), 0.5f});
+        add_code(list, (code){input, (low + sorted[i]) / 2, 2 / (sorted[i] - low), 1});
         low = sorted[i];
         made = due;
     }

@@ -14,8 +14,9 @@
 #include "warpnet/many.h"
 
 enum { WIDTH = 64, PICKS = 8, LEAST_SETTINGS = 6, MOST_SETTINGS = 48 };
-/* Multiply-adds of the forward passes: about a second on a large GPU, and a minute on two cores. */
-static const double GPU_BUDGET = 8e12, CPU_BUDGET = 1e12;
+/* Multiply-adds of the forward passes: a second or two on a large GPU, and a minute or two on two
+ * cores. */
+static const double GPU_BUDGET = 8e12, CPU_BUDGET = 7e11;
 
 typedef struct {
     int coder, depth;
@@ -33,6 +34,7 @@ typedef struct {
     wn_search_options options; /* with the defaults filled in */
     wn_loss_options loss;
     int64_t outputs, batch;
+    bool only_relu; /* on a CPU, SiLU can cost more than the matmuls */
     wni_coder coders[WNI_CODERS];
     struct fold {
         wn_tensor *held_rows;
@@ -51,10 +53,11 @@ static void settle_sizes(search *s)
     double rows = (double)s->data->rows;
     s->batch = rows < 2000 ? 32 : rows < 10000 ? 64 : rows < 100000 ? 128 : 512;
     o->epochs = o->epochs ? o->epochs : (int64_t)fmax(8, fmin(80, 1e6 / rows));
-    double weights =
-        WIDTH * (double)(s->coders[1].data->features + 2 * (int64_t)WIDTH + s->outputs);
+    double weights = WIDTH * (double)(s->coders[WNI_CODERS - 1].data->features +
+                                      2 * (int64_t)WIDTH + s->outputs);
     double each = weights * rows * (o->folds - 1) * (double)o->epochs;
     double affordable = (wni_on_gpu(s->ctx) ? GPU_BUDGET : CPU_BUDGET) / each;
+    s->only_relu = !wni_on_gpu(s->ctx) && affordable < MOST_SETTINGS;
     o->settings =
         o->settings ? o->settings : (int)fmax(LEAST_SETTINGS, fmin(MOST_SETTINGS, affordable));
 }
@@ -74,15 +77,16 @@ static float between(double low, double high, double share)
 
 static trial settings_of(const search *s, int i)
 {
-    trial t = {.coder = WNI_CODERS - 1 - i % WNI_CODERS,
-               .depth = coordinate(i, 4) < 0.5 ? 2 : 3,
-               .activation = coordinate(i, 3) < 0.5 ? WN_RELU : WN_SILU,
-               .lr = between(1e-3, 2e-2, coordinate(i, 1)),
-               .dropout = 0.1f * floorf(4 * (float)coordinate(i, 2))};
+    static const int coders[] = {2, 2, 1, 2, 0};
+    trial t = {.coder = coders[i % 5],
+               .depth = coordinate(i, 4) < 0.3 ? 2 : 3,
+               .activation = s->only_relu || coordinate(i, 3) < 0.5 ? WN_RELU : WN_SILU,
+               .lr = between(2.5e-3, 2e-2, coordinate(i, 1)),
+               .dropout = 0.05f * floorf(7 * (float)pow(coordinate(i, 2), 1.5))};
     /* What matters is how often the decay would shrink a weight by e over the run. */
     double steps =
         (double)(s->options.epochs * wni_ceil_div(s->folds->training[0]->rows, s->batch));
-    t.weight_decay = (float)fmin(between(0.5, 40, coordinate(i, 0)) / (steps / 2), 0.1) / t.lr;
+    t.weight_decay = (float)fmin(between(0.6, 12, coordinate(i, 0)) / (steps / 2), 0.1) / t.lr;
     return t;
 }
 
@@ -251,7 +255,7 @@ static void print_winners(const search *s, const int picked[PICKS], double loss)
     for (int n = 0; n < PICKS; n++) {
         trial *t = &s->trials[picked[n]];
         if (t->picks)
-            fprintf(stderr, "%3d/%d  %d x %-4d  %-10s  %5d  %6.4f  %6.3f  %7.1f  %#.5g\n", t->picks,
+            fprintf(stderr, "%3d/%d  %d x %-4d  %-10s  %5d  %6.4f  %6.3f  %7.2f  %#.5g\n", t->picks,
                     PICKS, t->depth, WIDTH, wni_activation_name(t->activation),
                     s->coders[t->coder].steps, t->lr, t->weight_decay, t->dropout, t->loss);
         t->picks = 0; /* it has its line */
