@@ -9,7 +9,15 @@
 #define STB_IMAGE_WRITE_STATIC
 #define STB_IMAGE_WRITE_IMPLEMENTATION
 #endif
+/* Its JPEG writer shifts used bits out of a signed int, which compilers define and UBSan reports.
+ */
+#ifdef __clang__
+#pragma clang attribute push(__attribute__((no_sanitize("shift"))), apply_to = function)
+#endif
 #include <stb_image_write.h>
+#ifdef __clang__
+#pragma clang attribute pop
+#endif
 
 enum { JPEG_QUALITY = 95 };
 
