@@ -159,20 +159,20 @@ static void expect_all_used(wni_state_dict *dict)
 static bool add_listed(wni_state_dict *dict, const char *order, bool spelled, wn_activation usual)
 {
     size_t size = strlen(order) + 1;
-    char *words = wni_calloc(dict->ctx, size, 1), *rest = NULL;
+    char *copy = wni_calloc(dict->ctx, size, 1), *rest = NULL;
     bool names_activation = false;
     dict->step_count = 0;
-    for (char *word = words ? strtok_r(memcpy(words, order, size), ", ", &rest) : NULL;
-         word && !dict->ctx->status; word = strtok_r(NULL, ", ", &rest)) {
+    for (char *name = copy ? strtok_r(memcpy(copy, order, size), ", ", &rest) : NULL;
+         name && !dict->ctx->status; name = strtok_r(NULL, ", ", &rest)) {
         const wni_module *modules = NULL;
         wn_activation activation;
-        int first = dict->step_count, count = modules_named(dict, word, &modules);
+        int first = dict->step_count, count = modules_named(dict, name, &modules);
         if (count) {
             add_in_order(dict, modules, count, NULL);
             dict->assumed |= count > 1;
             if (spelled)
                 add_activations(dict, first, usual);
-        } else if (activation_named(word, &activation)) {
+        } else if (activation_named(name, &activation)) {
             /* A bare nn.Linear has no name by which the order could place it. */
             if (!first && dict->module_count == 1 && !*dict->modules->name)
                 add_step(dict, dict->modules, WN_IDENTITY);
@@ -181,10 +181,10 @@ static bool add_listed(wni_state_dict *dict, const char *order, bool spelled, wn
         } else {
             wni_fail(dict->ctx, WN_ERROR_ARGUMENT,
                      "the order names %.80s, which is neither an activation nor a layer; %s has %s",
-                     word, dict->archive->path, wni_list_modules(dict).text);
+                     name, dict->archive->path, wni_list_modules(dict).text);
         }
     }
-    free(words);
+    free(copy);
     expect_all_used(dict);
     return names_activation;
 }
