@@ -64,7 +64,8 @@ TEST(the_capabilities_are_those_of_the_newest_code_that_suits_the_card)
     struct cudaDeviceProp card;
     int index = 0;
     assert_int_equal(wn_wait(ctx), WN_OK);
-    assert_false(cudaGetDevice(&index) || cudaGetDeviceProperties(&card, index));
+    assert_int_equal(cudaGetDevice(&index), cudaSuccess);
+    assert_int_equal(cudaGetDeviceProperties(&card, index), cudaSuccess);
     const char *forced = getenv("CUDA_FORCE_PTX_JIT");
     bool only_ptx = forced && strcmp(forced, "1") == 0, hopper = false;
     long machine_code = 0, ptx = 0;
