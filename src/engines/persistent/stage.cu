@@ -63,7 +63,8 @@ static __global__ void stage_scalars(const __grid_constant__ wni_persistent_plan
     const wni_task &task = plan.task;
     int t = blockIdx.x;
     double weight = 0;
-    /* After a bad label the device has halted, and the label must not be used as an index. */
+    /* If check_labels (engines/tape/batch.cu) has found a bad label, the device has halted, and the
+     * label must not be used as an index. */
     for (int row = threadIdx.x; row < rows_of_step(plan, t); row += WARP)
         weight += task.loss.kind == WN_CROSS_ENTROPY && !state->halted
                       ? wni_class_weight(&task.loss, *staged_targets(plan, t, row))
@@ -93,7 +94,8 @@ static __global__ void __launch_bounds__(WARP *WARP)
 {
     const wni_task &task = plan.task;
     int steps = in_scratch<Progress>(plan, plan.progress)->done;
-    if (steps == 0)
+    /* A stall halts the device without lowering `done`, and leaves no step that can be trusted. */
+    if (steps == 0 || (state->halted && steps == plan.steps))
         return;
     int64_t rows = (steps - 1) * task.order.batch + rows_of_step(plan, steps - 1);
     wni_accumulator sum = {};
