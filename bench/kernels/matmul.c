@@ -139,7 +139,7 @@ static void against_openblas(wn_context *cpu, int side)
 CPU_ROWS(matmuls_on_the_cpu)
 {
     bool going = true;
-    for (int threads = 1; threads >= 0 && going; threads--) { /* one, then OpenMP's default */
+    for (int threads = 1; threads >= 0 && going; threads--) { /* one, then the default */
         wn_context *cpu = wn_open(&(wn_open_options){.device = "cpu", .threads = threads});
         for (int side = 256; side <= 2048 && going; side *= 2)
             if (next_row("matmul %d^3, %s", side, wn_device_name(cpu)) && (going = load_openblas()))

@@ -1,4 +1,5 @@
-/* Dropout in the persistent kernels draws the same random numbers as it does on the tape. */
+/* Dropout in the persistent kernels draws the same random numbers as wn_dropout does in the tape
+ * engine (engines/tape/), which runs a step op by op. */
 #ifndef WNI_PERSISTENT_DROPOUT_CUH
 #define WNI_PERSISTENT_DROPOUT_CUH
 

@@ -11,8 +11,9 @@ typedef struct {
     wn_tensor *class_weights; /* or NULL */
 } engine;
 
-/* Past this many multiply-adds in the mean layer, for each multiprocessor, the large matmuls are
- * mostly faster. Measured on an H100. */
+/* Past this many multiply-adds in the mean layer, for each multiprocessor, the tape engine is
+ * mostly faster: it replays a "recording" of a step's ops, with large matmuls. Measured on an H100.
+ */
 static const double most_that_pays[] = {[WN_FP32] = 7.6e6, [WN_BF16] = 3e6};
 
 static const char *make_plan(const wni_training *t, engine *e)
@@ -69,6 +70,7 @@ static void *start(const wni_training *t)
     return e;
 }
 
+/* The names are those that the profiler prints; "fused_slices" is the kernel of shards.cu. */
 static const wni_kernel stage_kernel = {"fused_stage", sizeof(wni_persistent_plan), NULL,
                                         WNI_CUDA(wni_persistent_stage_cuda)};
 static const wni_kernel tiles_kernel = {"fused_tiles", sizeof(wni_persistent_plan), NULL,

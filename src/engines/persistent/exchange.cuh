@@ -1,16 +1,17 @@
 /* How warp groups pass matrices to each other through the L2 cache, with no fence, flag or grid
  * barrier. The data is its own flag.
  *
- * Every matrix is double buffered: even steps use one buffer, and odd steps the other. A phase bit,
- * which flips each time that a buffer is used again, replaces the lowest bit of a fragment's w, and
- * also of its y where only each half is atomic (see ptx.cuh). A producer "publishes" a fragment by
- * a relaxed store. A consumer "receives" it by loading it until it has this step's phase; until
- * then it is "stale", left from two steps ago. It cannot be older, since this thread has received
- * that step's, and a thread never sees one address go back in time.
+ * Every published matrix is double buffered: even steps use one buffer, and odd steps the other. A
+ * phase bit, which flips each time that a buffer is used again, replaces the lowest bit of a
+ * fragment's w, and also of its y where only each half is atomic (see ptx.cuh). A producer
+ * "publishes" a fragment by a relaxed store. A consumer "receives" it by loading it until it has
+ * this step's phase; until then it is "stale", left from two steps ago. It cannot be older, since
+ * this thread has received that step's, and a thread never sees one address go back in time.
  *
- * No producer overwrites what a consumer still needs. Whatever is published for step t + 2 depends
- * on a loss of step t + 1, and so on every weight of step t + 1. Those weights in turn depend on
- * all that was received in step t. */
+ * No producer overwrites what a consumer still needs, because whatever is published for step t + 2
+ * depends on a loss of step t + 1. In tiles.cu that loss needs every weight of step t + 1, and
+ * those weights need all that was received in step t. In shards.cu it needs every shard's forward
+ * pass of step t + 1, which a block starts only when it has finished step t. */
 #ifndef WNI_PERSISTENT_EXCHANGE_CUH
 #define WNI_PERSISTENT_EXCHANGE_CUH
 
@@ -69,13 +70,13 @@ __device__ inline T without_phase(T x)
 struct WarpContext {
     uint16_t group, warp; /* the latter counts within the warp group */
     uint16_t partials;    /* the group's partial sums in shared memory: [split][slot] */
-    uint16_t b;           /* this job's operand B there: [k][tile across][fragment] */
+    uint16_t b_start;     /* this job's operand B there: [k][tile across][fragment] */
 };
 
 /* What a thread carries from step to step. All lanes of a warp make each call that waits. */
 struct ThreadContext {
     const wni_persistent_plan &plan;
-    wni_state *device; /* its error word and its random counter */
+    wni_state *device_state; /* its error word and its random counter */
     float4 *shared;
     const WarpContext *context = nullptr; /* a pointer, since the matmuls need the registers */
     unsigned lane = read_lane();
@@ -141,8 +142,8 @@ struct ThreadContext {
         do {
             load();
             if (++tries % 256 == 0 &&
-                __any_sync(ALL_LANES,
-                           tries >> 24 || *static_cast<volatile int32_t *>(&device->halted))) {
+                __any_sync(ALL_LANES, tries >> 24 || *static_cast<volatile int32_t *>(
+                                                         &device_state->halted))) {
                 fault = WNI_FAULT_STALL;
                 return;
             }
@@ -186,7 +187,7 @@ struct ThreadContext {
         if (fault == WNI_FAULT_LOSS)
             in_scratch<volatile Progress>(plan, plan.progress)->done = t;
         if (fault)
-            wni_raise(device, static_cast<wni_fault_kind>(fault), 0, 0, 0);
+            wni_raise(device_state, static_cast<wni_fault_kind>(fault), 0, 0, 0);
     }
 };
 

@@ -1,9 +1,10 @@
 /* Fragments, and their order in a tile.
  *
  * A fragment is the 2 x 2 numbers {x y; z w}, and a tile is 8 x 8 fragments. Each half of a tile,
- * 16 x 8 numbers, is one operand of an MMA, of which lane 4 g + q holds the fragment in row g and
- * column q. (For the tensor cores those are rows g and g + 8, not 2 g and 2 g + 1. That permutes
- * the rows of A and of the result alike, so it cancels.)
+ * 16 x 8 numbers, is operand A of one MMA, or operand B of two. Lane 4 g + q holds its fragment in
+ * row g and column q. (The tensor cores take A's rows 2 g and 2 g + 1 for rows g and g + 8, and
+ * columns 2 q and 2 q + 1 for k = q and q + 4. That permutes the rows of A and of the result alike,
+ * and K in A and B alike, so both cancel.)
  *
  * Memory has the fragments in that order, so a warp loads an operand with one coalesced access.
  * And since they are square, the same copy serves as the transpose: a lane loads the fragment at

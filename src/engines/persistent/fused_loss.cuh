@@ -100,8 +100,8 @@ struct FusedLoss {
         sum(me, target_sums);
     }
 
-    /* Only some outputs have lost their lowest bit to a phase bit. All must, or ties would break.
-     */
+    /* Only some outputs have lost their lowest bit to a phase bit. All must, or equal outputs
+     * would compare unequal. */
     __device__ void set_received_output(int r, int i, float output)
     {
         outputs[r][i] = without_phase(output);

@@ -23,7 +23,7 @@ struct Strided {
 
 /* The tiles of B that a warp copies to shared memory for its group. */
 struct alignas(16) Prefetch {
-    unsigned offset, stride;
+    unsigned from, stride; /* in scratch */
     uint16_t count, to;
     bool from_inputs, pixels, transposed;
     bool sync_first; /* B may overwrite partial sums that the job before is still reading */
@@ -35,22 +35,24 @@ struct alignas(16) Job {
     int to_next; /* 1; or from the last job, the way back to the first */
 
     /* ---- The matmul ---- */
-    Prefetch b;
-    int variant;                 /* of multiply(); see is_variant */
-    Strided a;                   /* the tiles of A that this warp multiplies */
-    unsigned b_offset, b_stride; /* the tiles of B that go with those, in shared memory */
-    unsigned partial, row_sums;  /* where its partial sums go, and the sums of its rows of A */
-    unsigned splits, split_size; /* how many, and the size of each one's partial sums */
+    Prefetch prefetch;
+    int variant;                        /* of multiply(); see is_variant */
+    Strided a;                          /* the tiles of A that this warp multiplies */
+    unsigned shared_b, shared_b_stride; /* the tiles of B that go with those */
+    unsigned partial, row_sums;      /* where its partial sums go, and the sums of its rows of A */
+    unsigned k_splits, k_split_size; /* the latter, of each split's partial sums */
     float scale;
     uint8_t layer;
-    bool overlaps;        /* its partial sums overwrite its B */
-    bool resumes, pauses; /* a chunk comes before it, and one after it */
-    bool polls_one;       /* it waits for A by polling one fragment, not all that are stale */
+    bool overlaps;                    /* its partial sums overwrite its B */
+    bool earlier_chunks, more_chunks; /* of K, before and after its own */
+    bool polls_one; /* it waits for A by polling one fragment, not all that are stale */
 
     /* ---- The epilogue ---- */
-    bool has_biases, plain_relu, state_in_shared;
-    Strided out;        /* where it publishes its slots */
-    unsigned extra;     /* its slots' biases; in a backward op or a head, their derivatives */
+    bool has_biases, plain_relu, master_in_shared;
+    Strided out; /* where it publishes its slots */
+    /* The offset of the epilogue's other matrix: the biases that a forward op adds or an update
+     * publishes, or the derivatives that a backward op or a head multiplies by. */
+    unsigned extra;
     Coord coord, apart; /* of the warp's first slot, and from a thread's slot to its next */
     union {
         struct {
@@ -66,7 +68,7 @@ struct alignas(16) Job {
             unsigned activations, derivatives; /* where that row starts */
         } loss;
         struct {
-            unsigned slots, state;
+            unsigned slots, master;
         } update;
     };
 };
@@ -118,11 +120,11 @@ __device__ inline void describe_area(Job &job, const wni_group_memory &memory,
 {
     unsigned b_start = memory.area_size - wni_b_size(&op);
     job.context.partials = memory.area;
-    job.context.b = memory.area + b_start;
-    job.b.sync_first = chunk == 0 && b_start < memory.max_partials_size;
+    job.context.b_start = memory.area + b_start;
+    job.prefetch.sync_first = chunk == 0 && b_start < memory.max_partials_size;
     job.overlaps = b_start < wni_partials_size(&op);
-    job.resumes = chunk > 0;
-    job.pauses = chunk < op.chunks - 1;
+    job.earlier_chunks = chunk > 0;
+    job.more_chunks = chunk < op.chunks - 1;
 }
 
 __device__ inline void describe_matmul(Job &job, const wni_persistent_plan &plan,
@@ -134,29 +136,30 @@ __device__ inline void describe_matmul(Job &job, const wni_persistent_plan &plan
     int first_k = macrotile.chunk * op.chunk_k, k = min(op.chunk_k, op.k - first_k);
     unsigned b_row = head ? 0 : min(macrotile.column + context.warp % wide, op.n - 1);
     unsigned b_tile_size = wni_tile_size(op.b.pixels);
-    job.b.offset = tile_offset(op.b, b_row, first_k + context.warp / wide);
-    job.b.stride = WNI_GROUP_WARPS / wide * op.b.column_stride;
-    job.b.count = count_below(k, context.warp / wide, WNI_GROUP_WARPS / wide);
-    job.b.to = context.b + context.warp * b_tile_size;
-    job.b.from_inputs = op.b.start == plan.inputs.start;
-    job.b.pixels = op.b.pixels;
-    job.b.transposed = op.kind == WNI_UPDATE_OP || op.kind == WNI_BACKWARD_OP;
+    job.prefetch.from = tile_offset(op.b, b_row, first_k + context.warp / wide);
+    job.prefetch.stride = WNI_GROUP_WARPS / wide * op.b.column_stride;
+    job.prefetch.count = count_below(k, context.warp / wide, WNI_GROUP_WARPS / wide);
+    job.prefetch.to = context.b_start + context.warp * b_tile_size;
+    job.prefetch.from_inputs = op.b.start == plan.inputs.start;
+    job.prefetch.pixels = op.b.pixels;
+    job.prefetch.transposed = op.kind == WNI_UPDATE_OP || op.kind == WNI_BACKWARD_OP;
     job.variant = (head ? 0 : op.log_wide) | (op.b.pixels ? PIXEL_VARIANT : 0);
     if (k * tall <= 2 * WNI_GROUP_WARPS && is_variant(op.kind, job.variant | SHORT_VARIANT))
         job.variant |= SHORT_VARIANT;
 
     unsigned split = context.warp / tall, row = context.warp % tall;
-    job.splits = WNI_GROUP_WARPS / tall;
-    job.split_size = op.split_size;
+    job.k_splits = WNI_GROUP_WARPS / tall;
+    job.k_split_size = op.k_split_size;
     job.a = {tile_offset(op.a, macrotile.row + row, first_k + split),
-             job.splits * op.a.column_stride,
-             macrotile.row + row < op.m ? count_below(k, split, job.splits) : 0};
-    job.b_offset = context.b + min(split, k - 1) * wide * b_tile_size;
-    job.b_stride = job.splits * wide * b_tile_size;
-    job.partial = context.partials + split * op.split_size + row * wide * TILE_SIZE;
-    job.row_sums = context.partials + split * op.split_size + op.slots + row * TILE_SIDE;
+             job.k_splits * op.a.column_stride,
+             macrotile.row + row < op.m ? count_below(k, split, job.k_splits) : 0};
+    job.shared_b = context.b_start + min(split, k - 1) * wide * b_tile_size;
+    job.shared_b_stride = job.k_splits * wide * b_tile_size;
+    job.partial = context.partials + split * op.k_split_size + row * wide * TILE_SIZE;
+    job.row_sums = context.partials + split * op.k_split_size + op.slots + row * TILE_SIDE;
     job.scale = op.scale;
-    /* The updates above the first layer are off the critical path, and can afford the delay. */
+    /* The updates above the first layer are off the critical path, and can afford the delay. A
+     * group polls up to 32 tiles at a time: four for each of its warps. */
     job.polls_one = (op.kind == WNI_UPDATE_OP && op.layer > 0) ||
                     min(op.macrotiles, gridDim.x) * min(tall * k, 32) > MAX_POLLED_TILES;
 }
@@ -179,7 +182,8 @@ __device__ inline void describe_epilogue(Job &job, const wni_persistent_plan &pl
     job.apart = transposed_if(transposed, Coord{rows_apart * TILE_SIDE, 0});
     auto slots_in = [&](const wni_scratch_matrix &m) {
         return Strided{fragment_offset(m, job.coord), fragment_offset(m, job.apart) - m.start,
-                       job.pauses ? 0 : count_below(end_row, first.row / TILE_SIDE, rows_apart)};
+                       job.more_chunks ? 0
+                                       : count_below(end_row, first.row / TILE_SIDE, rows_apart)};
     };
     if (op.kind == WNI_FORWARD_OP) {
         const wni_task_layer &settings = plan.task.layers[op.layer];
@@ -195,9 +199,9 @@ __device__ inline void describe_epilogue(Job &job, const wni_persistent_plan &pl
         job.has_biases = macrotile.column == 0;
         unsigned bias_row = macrotile.row * TILE_SIDE + (first_slot - op.slots) % GROUP_THREADS;
         job.extra = fragment_offset(layer.biases, {bias_row, 0});
-        job.state_in_shared = op.state_in_shared;
-        unsigned before = op.state_in_shared ? macrotile.number / gridDim.x : macrotile.number;
-        job.update.state = op.state + before * op.state_size;
+        job.master_in_shared = op.master_in_shared;
+        unsigned before = op.master_in_shared ? macrotile.number / gridDim.x : macrotile.number;
+        job.update.master = op.master + before * op.master_size;
     } else {
         const wni_layer_matrices &below = (&layer)[-1];
         job.out = slots_in(below.deltas);

@@ -30,14 +30,15 @@ __device__ inline void activate(wn_activation activation, Fragment x, Fragment &
  * dropout's mask in them, so that the backward op only has to multiply. */
 __device__ __forceinline__ bool run_forward(ThreadContext &me, const Job &job, const Prefetcher &b)
 {
-    bool transposed = warp_uniform(job.b.from_inputs); /* the first layer has weights x inputs' */
+    bool transposed =
+        warp_uniform(job.prefetch.from_inputs); /* the first layer has weights x inputs' */
     Coord own = transposed_if(transposed, coord_in_tile(me.lane));
     int count = warp_uniform(job.out.count),
         columns_left = precomputed(job.forward.columns_left - 2 * own.column);
     unsigned to = precomputed(job.out.offset + index_in_tile(own) + me.buffer);
     unsigned bias_offset = job.extra + index_in_tile({own.column, 0});
     Fragment biases = multiply_macrotile<WNI_FORWARD_OP>(me, job, b, bias_offset, [] {});
-    SplitK splits = {job.splits, job.split_size};
+    SplitK splits = {job.k_splits, job.k_split_size};
     float scale = job.scale;
     bool plain_relu = job.plain_relu;
     const Fragment *from = me.shared + me.context->partials + swizzle_slot(me.thread_in_group());
@@ -57,7 +58,7 @@ __device__ __forceinline__ bool run_forward(ThreadContext &me, const Job &job, c
                      Fragment{biases.x, biases.z, biases.x, biases.z};
         float left = columns_left > 0, right = columns_left > 1;
         Fragment y = {}, derivatives = {};
-        Fragment mask = {left, right, left, right}; /* keeps the padding zero */
+        Fragment mask = {left, right, left, right}; /* keeps the padding columns zero */
         if (plain_relu) {
             activate<WN_RELU>(x, y, derivatives);
         } else {
@@ -65,7 +66,7 @@ __device__ __forceinline__ bool run_forward(ThreadContext &me, const Job &job, c
             activate(layer.activation, x, y, derivatives);
             if (layer.dropout > 0) {
                 Coord c = job.coord + own + Coord{i * job.apart.row, i * job.apart.column};
-                mask = mask * dropout_mask(me.plan, me.device, me.t, layer.draws_before,
+                mask = mask * dropout_mask(me.plan, me.device_state, me.t, layer.draws_before,
                                            layer.outputs, layer.dropout, c);
             }
         }
@@ -80,7 +81,7 @@ __device__ __forceinline__ bool run_backward(ThreadContext &me, const Job &job, 
     int count = warp_uniform(job.out.count);
     Fragment derivatives =
         multiply_macrotile<WNI_BACKWARD_OP>(me, job, b, job.extra + me.lane, [] {});
-    SplitK splits = {job.splits, job.split_size};
+    SplitK splits = {job.k_splits, job.k_split_size};
     Fragment *to = me.in_buffer(job.out.offset + me.lane);
     const Fragment *from = me.shared + me.context->partials + swizzle_slot(me.thread_in_group());
     if (me.sync_group_or(me.fault))

@@ -91,18 +91,18 @@ static void grow_areas(wni_persistent_plan *plan, uint32_t limit)
         }
 }
 
-/* Puts the state of a layer's update into shared memory if it fits, else into scratch. */
+/* Puts a layer's master copy into shared memory if it fits, else into scratch. */
 static void place_state(wni_persistent_plan *plan, int layer, uint32_t limit)
 {
     wni_persistent_op *op = plan->tables->ops;
     while (op->kind != WNI_UPDATE_OP || op->layer != layer)
         op++;
-    op->state_size = op->split_size * (uint32_t)(1 + wni_moment_count(&plan->task.rule));
-    uint32_t in_a_block = op->state_size * (uint32_t)wni_ceil_div(op->macrotiles, plan->blocks);
-    op->state_in_shared = in_a_block <= spare_shared(plan, limit);
-    op->state = op->state_in_shared
-                    ? reserve_shared(plan, in_a_block)
-                    : wni_reserve_scratch(plan, (int64_t)op->state_size * op->macrotiles);
+    op->master_size = op->k_split_size * (uint32_t)(1 + wni_moment_count(&plan->task.rule));
+    uint32_t in_a_block = op->master_size * (uint32_t)wni_ceil_div(op->macrotiles, plan->blocks);
+    op->master_in_shared = in_a_block <= spare_shared(plan, limit);
+    op->master = op->master_in_shared
+                     ? reserve_shared(plan, in_a_block)
+                     : wni_reserve_scratch(plan, (int64_t)op->master_size * op->macrotiles);
 }
 
 /* Cuts the ops for ever smaller work areas, shrinking the larger of the two, until they fit. */
@@ -119,8 +119,8 @@ static bool fit_ops(wni_persistent_plan *plan, uint32_t limit)
     return false;
 }
 
-/* Spare memory goes first to what shortens the critical path: the first layer's state, which the
- * next step waits for, and then work areas that need no extra barriers. */
+/* Spare memory goes first to what shortens the critical path: the first layer's master copy, which
+ * the next step waits for, and then work areas that need no extra barriers. */
 bool wni_lay_out_tiles(wni_persistent_plan *plan, uint32_t shared_limit)
 {
     reserve_layers(plan);

@@ -22,7 +22,8 @@ __device__ __forceinline__ bool run_loss(ThreadContext &me, const Job &job)
              own = column / TILE_SIDE * TILE_SIZE + index_in_tile({0, column});
     int count = count_below(wni_tiles_for(loss.width) * TILE_SIDE, column, threads);
     loss.expand_labels(me);
-    Fragment fragments[WNI_LOSS_FRAGMENTS]; /* the activations, their derivatives, then deltas */
+    /* This array holds the activations first, then their derivatives, and last the deltas. */
+    Fragment fragments[WNI_LOSS_FRAGMENTS];
     me.receive(fragments, count, job.loss.activations + own, stride);
     for (int i = 0; i < WNI_LOSS_FRAGMENTS; i++)
         for (int k = 0; k < 4; k++)
@@ -70,7 +71,9 @@ __device__ __forceinline__ bool run_head(ThreadContext &me, const Job &job, cons
     Fragment derivatives = multiply_macrotile<WNI_HEAD_OP>(me, job, b, job.extra + me.lane, [&] {
         unsigned input = 2 * job.coord.column + me.lane / 4;
         auto weight = [&](unsigned i) {
-            return inside ? floats[4 * me.context->b + float_index(i + me.lane % 4 * 2, input)] : 0;
+            return inside
+                       ? floats[4 * me.context->b_start + float_index(i + me.lane % 4 * 2, input)]
+                       : 0;
         };
         weights = split_tf32({weight(0), weight(1), weight(8), weight(9)});
         loss.expand_labels(me);

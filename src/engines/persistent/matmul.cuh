@@ -37,10 +37,13 @@ struct BFragments {
  * update it also leaves the sums of A's rows, which are the bias gradients. Returns the fragment
  * that it has received from `extra`.
  *
- * A SHORT variant has at most two tiles of A a warp. It gets all of its B into registers while it
- * waits for them. The others keep four tiles of A in flight. Their sums are long, and the tensor
- * cores truncate as they accumulate, so where registers allow, the two small terms of 3xTF32 get
- * accumulators of their own. */
+ * A SHORT variant has at most two tiles of A a warp, and gets all of its B into registers while it
+ * waits for A. The other variants keep four tiles of A in flight. Their sums are long, and the
+ * tensor cores truncate as they accumulate, so where registers allow, the two small terms of 3xTF32
+ * get accumulators of their own.
+ *
+ * The operands keep their phase bits. Those change a number by at most its last bit, and in the
+ * same way in every run (see wni_phase_bit). */
 template <wni_op_kind KIND, int VARIANT>
 __device__ __forceinline__ Fragment multiply(ThreadContext &me, const Job &job, unsigned extra)
 {
@@ -56,9 +59,9 @@ __device__ __forceinline__ Fragment multiply(ThreadContext &me, const Job &job, 
         a.load_extra(me.in_buffer(extra), job.out.count);
 
     using Stored = std::conditional_t<PIXELS, unsigned, Fragment>;
-    const Stored *b_from = reinterpret_cast<const Stored *>(me.shared + job.b_offset) +
+    const Stored *b_from = reinterpret_cast<const Stored *>(me.shared + job.shared_b) +
                            swizzle_b(B_TRANSPOSED && !PIXELS, stored_index(B_TRANSPOSED, me.lane));
-    unsigned b_stride = job.b_stride * (sizeof(float4) / sizeof(Stored));
+    unsigned b_stride = job.shared_b_stride * (sizeof(float4) / sizeof(Stored));
     auto read_b = [&](int tile, int half) {
         BFragments<WIDE> b = {};
 #pragma unroll
@@ -86,7 +89,7 @@ __device__ __forceinline__ Fragment multiply(ThreadContext &me, const Job &job, 
          has_biases = UPDATE && warp_uniform(job.has_biases);
     TileAccumulator large[WIDE] = {}, own_small[WIDE] = {},
                     *small = SMALL_APART ? own_small : large;
-    bool cramped = warp_uniform(job.overlaps | job.resumes);
+    bool cramped = warp_uniform(job.overlaps | job.earlier_chunks);
     float upper_sum = 0, lower_sum = 0;
     do {
         a.wait(me, polls_one);
@@ -125,10 +128,10 @@ __device__ __forceinline__ Fragment multiply(ThreadContext &me, const Job &job, 
         results[2 * j + 1] = {even.y, odd.y, even.w, odd.w};
     }
     auto partial = [&](int i) -> Fragment & { return me.shared[(to ^ i % 2) + i / 2 * TILE_SIZE]; };
-    bool resumes = KIND != WNI_HEAD_OP && job.resumes;
+    bool earlier_chunks = KIND != WNI_HEAD_OP && job.earlier_chunks;
     if (__builtin_expect(cramped, false)) {
         me.sync_group_if(job.overlaps); /* until all warps are done with B */
-        if (resumes) {
+        if (earlier_chunks) {
 #pragma unroll
             for (int i = 0; i < 2 * WIDE; i++)
                 results[i] = partial(i) + results[i];
@@ -141,7 +144,7 @@ __device__ __forceinline__ Fragment multiply(ThreadContext &me, const Job &job, 
         Fragment sums = {sum_of_lanes(upper_sum, 4), 0, sum_of_lanes(lower_sum, 4), 0};
         Fragment &row_sums = me.shared[job.row_sums + me.lane / 4];
         if (me.lane % 4 == 0)
-            row_sums = resumes ? row_sums + sums : sums;
+            row_sums = earlier_chunks ? row_sums + sums : sums;
     }
     return without_phase(a.fragments[2 * AHEAD]);
 }

@@ -1,4 +1,4 @@
-/* How the operands of a macrotile reach its warp group. B exists early, so the warps prefetch it
+/* How the operands of a macrotile reach its warp group. B is ready first, so the warps prefetch it
  * into shared memory, for all of them to read. A is on the critical path, so each warp polls for
  * its own tiles, straight into registers: once they arrive, only the MMAs and one barrier are left
  * before the epilogue. */
@@ -118,10 +118,10 @@ struct Prefetcher {
 
     __device__ Prefetcher(const ThreadContext &me, const Job &job)
     {
-        Prefetch b = job.b;
+        Prefetch b = job.prefetch;
         me.sync_group_if(b.sync_first);
-        from = in_scratch(me.plan,
-                          b.offset + (b.from_inputs ? me.t * me.plan.inputs_size : me.buffer));
+        from =
+            in_scratch(me.plan, b.from + (b.from_inputs ? me.t * me.plan.inputs_size : me.buffer));
         stride = b.stride;
         to = b.to + swizzle_b(b.transposed, me.lane);
         published_tiles = b.from_inputs ? 0 : b.count;
@@ -135,6 +135,8 @@ struct Prefetcher {
             start_copies(me, b.count);
     }
 
+    /* A cp.async of 16 bytes is of the .cg kind, which bypasses the L1 cache. So a copy that is
+     * repeated sees other multiprocessors' stores, and can serve as a poll. */
     __device__ void start_copies(const ThreadContext &me, int tiles) const
     {
         const Fragment *own = from + me.lane;

@@ -13,7 +13,7 @@ static void cut(wni_persistent_op *op, int log_tall, int log_wide)
     op->macrotiles_across = (int32_t)wni_ceil_div(op->n, 1 << log_wide);
     op->macrotiles = op->macrotiles_across * (int32_t)wni_ceil_div(op->m, 1 << log_tall);
     op->slots = (uint32_t)(WNI_TILE_FRAGMENTS * wni_matmul_width(op)) << log_tall;
-    op->split_size = op->slots + (WNI_TILE / 2 << log_tall);
+    op->k_split_size = op->slots + (WNI_TILE / 2 << log_tall);
     op->chunks = 1;
     op->chunk_k = op->k;
 }
@@ -152,11 +152,13 @@ static bool suits_head(const wni_persistent_plan *plan, const uint32_t *area_lim
 }
 
 /* Every warp group takes its macrotiles in the order of this list. An op comes after those whose
- * results it reads, so there is no deadlock.
+ * results of the same step it reads, and weights come from the step before, so there is no
+ * deadlock.
  *
  * Going forward, the ops alternate between the two warp groups, so that one prefetches while the
  * other multiplies. Going back, group 0 has the critical path: the backward ops and the first
- * layer's update. Group 1 makes the other updates beside it. */
+ * layer's update. Group 1 makes the other updates beside it, except the head's. The next step needs
+ * those weights last and starts on group 1, so group 0 updates them at the very end. */
 static void order_ops(wni_persistent_plan *plan, bool head)
 {
     int last = plan->task.layer_count - 1;

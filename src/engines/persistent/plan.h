@@ -3,12 +3,20 @@
  * tiles.cu; shards.cu is a second kernel, for batches of up to eight rows.
  *
  *     fragment    2 x 2 numbers of a matrix, as one lane holds them for an MMA: a float4
- *     tile        16 x 16 numbers, or 64 fragments; matrices are padded with zeros to whole tiles
+ *     tile        16 x 16 numbers, or 64 fragments
  *     op          one matmul of a training step with its epilogue, or the loss
+ *     head        the last layer's forward op, the loss and the first backward op, fused into one
  *     macrotile   the tiles of an op's result that one warp group computes together
+ *     slot        one fragment of a macrotile's result
+ *     job         one warp's part in one macrotile (job.cuh)
  *     warp group  eight warps with a named barrier of their own (not wgmma's group of four)
  *     split       one of the parts of K that a macrotile's warps multiply side by side (split-K)
  *     scratch     the engine's global memory, which mostly stays in the L2 cache
+ *     publish     to store in scratch for other warp groups, which "receive" it (exchange.cuh)
+ *     pixel       an input that is stored as one byte
+ *
+ * Matrices are padded to whole tiles. The padding columns of activations are zero. Their padding
+ * rows, past the batch, need not be: those rows' deltas are zero, so they add to no gradient.
  *
  * Every offset, stride and size counts float4s, in scratch and in shared memory alike. */
 #ifndef WNI_PERSISTENT_PLAN_H
@@ -43,7 +51,7 @@ typedef struct {
     wni_scratch_matrix activations;     /* [batch][outputs], as are the next two */
     wni_scratch_matrix derivatives;     /* of the activations by the sums */
     wni_scratch_matrix deltas;          /* the gradient of the loss by the sums */
-    int32_t first_block;                /* with shards: the block that owns the first */
+    int32_t first_block;                /* with shards: the block that owns shard 0 */
 } wni_layer_matrices;
 
 typedef enum {
@@ -56,28 +64,28 @@ typedef enum {
 
 /* The matmul A x B' of an M x K and an N x K matrix. The operands are so assigned that A is on the
  * step's critical path: the op just before produces it. B is older, and is prefetched into shared
- * memory while A is still being computed. */
+ * memory while A is still being computed. So the first layer's forward op has the weights, fresh
+ * from their update, as A, and its result is transposed. */
 typedef struct {
     wni_op_kind kind;
     int32_t layer;
     wni_scratch_matrix a, b;
-    int32_t m, n, k; /* in tiles */
+    int32_t m, n, k; /* in tiles; but a loss op's n counts the warps that share a row */
     float scale;     /* of the result */
 
     int32_t log_tall, log_wide; /* a macrotile has 2^log_tall x 2^log_wide tiles */
     int32_t macrotiles, macrotiles_across;
     int32_t group, first_block; /* who has the first macrotile; see wni_first_macrotile */
     uint32_t slots;             /* fragments in the result of a macrotile's matmul */
-    uint32_t
-        split_size; /* of one split's partial sums: the slots, then an update's bias gradients */
+    uint32_t k_split_size; /* one split's partial sums: slots, then an update's bias gradients */
 
     /* If a macrotile's B is too large for shared memory, K is cut into chunks. They are multiplied
      * one after the other, into the same partial sums. */
     int32_t chunks, chunk_k;
 
     /* An update's master copy of its parameters, with the optimizer's moments. */
-    bool state_in_shared;       /* else it is in scratch */
-    uint32_t state, state_size; /* the offset of the first macrotile's, and the size of each */
+    bool master_in_shared;        /* else it is in scratch */
+    uint32_t master, master_size; /* the first macrotile's offset, and the size of each */
 } wni_persistent_op;
 
 /* The part of a plan that the kernels read only before and after their steps. It is in global
@@ -122,7 +130,7 @@ typedef struct {
     uint32_t progress; /* see exchange.cuh */
     uint32_t scratch_size;
 
-    /* Shared memory has the lists of jobs, then the state of updates, then the work areas. */
+    /* Shared memory has the lists of jobs, then the updates' master copies, then the work areas. */
     wni_group_memory groups[WNI_GROUPS];
     uint32_t shared_size;
 
@@ -150,7 +158,7 @@ WNI_FORMULA int32_t wni_matmul_width(const wni_persistent_op *op)
 /* These two are what a macrotile needs of the work area. A head adds a tile for its deltas. */
 WNI_FORMULA uint32_t wni_partials_size(const wni_persistent_op *op)
 {
-    return op->split_size * (WNI_GROUP_WARPS >> op->log_tall) +
+    return op->k_split_size * (WNI_GROUP_WARPS >> op->log_tall) +
            (op->kind == WNI_HEAD_OP ? WNI_TILE_FRAGMENTS : 0);
 }
 

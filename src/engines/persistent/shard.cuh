@@ -21,6 +21,7 @@ struct alignas(16) Shard {
 /* The start of a block's shared memory. Its Shards follow, and then the weights and moments that
  * fit. */
 struct alignas(16) SharedLayout {
+    /* FusedLoss::reduce finds this at WarpContext::partials, which is 0, so it must be first. */
     float for_loss[WNI_GROUP_WARPS][2];
     /* Double buffered, since a warp may start the next sum while another still reads this one. */
     float warp_sums[2][WNI_GROUP_WARPS][MAX_SUMS];
@@ -61,23 +62,26 @@ __device__ inline bool sum_warps(const ThreadContext &me, float (&sums)[WNI_GROU
     return !stop;
 }
 
-/* Loads a shard from the model's and the optimizer's tensors or, going `back`, stores it there. */
-__device__ inline void move_shard(const wni_task &task, Shard &shard, bool back)
+/* Loads a shard from the model's and the optimizer's tensors or, with `to_tensors`, stores it
+ * there. */
+__device__ inline void move_shard(const wni_task &task, Shard &shard, bool to_tensors)
 {
     const wni_task_layer &layer = task.layers[shard.layer];
-    auto move = [back](float &in_tensor, float &own) { back ? in_tensor = own : own = in_tensor; };
+    auto move = [to_tensors](float &in_tensor, float &own) {
+        to_tensors ? in_tensor = own : own = in_tensor;
+    };
     int first = shard.number * OUTPUTS, rows = layer.outputs - first, column = 4 * threadIdx.x;
     for (int a = 0; a <= wni_moment_count(&task.rule); a++) {
         float *tensor = layer.weight.arrays[a] + first * layer.inputs + column;
         float4 *own = shard.weights[a] + threadIdx.x;
         float4 held[OUTPUTS] = {}; /* so that all loads are in flight at once */
-        for (int i = 0; i < OUTPUTS && back && threadIdx.x < shard.row_size; i++)
+        for (int i = 0; i < OUTPUTS && to_tensors && threadIdx.x < shard.row_size; i++)
             held[i] = own[i * shard.row_size];
 #pragma unroll
         for (int i = 0; i < 4 * OUTPUTS; i++)
             if (i / 4 < rows && column + i % 4 < layer.inputs)
                 move(tensor[i / 4 * layer.inputs + i % 4], (&held[i / 4].x)[i % 4]);
-        for (int i = 0; i < OUTPUTS && !back && threadIdx.x < shard.row_size; i++)
+        for (int i = 0; i < OUTPUTS && !to_tensors && threadIdx.x < shard.row_size; i++)
             own[i * shard.row_size] = held[i];
         if (threadIdx.x < min(OUTPUTS, rows))
             move(layer.bias.arrays[a][first + threadIdx.x], shard.biases[a][threadIdx.x]);

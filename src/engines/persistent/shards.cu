@@ -56,9 +56,9 @@ __device__ bool forward(ThreadContext &me, Shard &shard, float (&sums)[WNI_GROUP
         weights[i] = inside ? shard.weights[0][i * shard.row_size + threadIdx.x] : float4{};
     /* The sum that this thread will finish, if it is among the first 8 * ROWS. */
     unsigned row = threadIdx.x / OUTPUTS, column = shard.number * OUTPUTS + threadIdx.x % OUTPUTS;
-    float mask = column < layer.outputs; /* keeps the padding zero */
+    float mask = column < layer.outputs; /* keeps the padding columns zero */
     if (layer.dropout > 0 && row < ROWS) {
-        Fragment f = dropout_mask(me.plan, me.device, me.t, layer.draws_before, layer.outputs,
+        Fragment f = dropout_mask(me.plan, me.device_state, me.t, layer.draws_before, layer.outputs,
                                   layer.dropout, {row / 2, column / 2});
         mask *= row % 2 ? (column % 2 ? f.w : f.z) : (column % 2 ? f.y : f.x);
     }

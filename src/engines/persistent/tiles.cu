@@ -44,16 +44,16 @@ static __device__ __forceinline__ void run_steps(const wni_persistent_plan &plan
         !list_jobs(plan, warp_uniform(threadIdx.x / WARP), first_job()))
         return;
     ThreadContext me = {plan, state, shared};
-    auto move_all_state = [&](bool back) {
+    auto move_all_masters = [&](bool to_tensors) {
         const Job *job = first_job();
         do {
             me.context = &job->context;
-            if (job->kind == WNI_UPDATE_OP && !job->pauses)
-                move_state(me, *job, back);
+            if (job->kind == WNI_UPDATE_OP && !job->more_chunks)
+                move_master(me, *job, to_tensors);
         } while (warp_uniform(job++->to_next) == 1);
     };
 
-    move_all_state(false);
+    move_all_masters(false);
     for (const Job *job = first_job(); me.t < plan.steps && run_job(me, *job);) {
         int to_next = warp_uniform(job->to_next);
         job += to_next;
@@ -61,7 +61,7 @@ static __device__ __forceinline__ void run_steps(const wni_persistent_plan &plan
             me.next_step();
     }
     me.report_fault();
-    move_all_state(true);
+    move_all_masters(true);
 }
 
 static __global__ void __launch_bounds__(WNI_GROUPS *GROUP_THREADS, 1)

@@ -13,7 +13,8 @@ typedef struct {
     wn_activation activation;
 } wni_gemv_args;
 
-/* It reads the weights early, so the launch before it must not be the one that writes them. */
+/* It reads the weights before it waits for the launch before it, which must therefore not be the
+ * one that writes them. */
 WNI_LAUNCHER(wni_gemv_cuda);
 
 #endif

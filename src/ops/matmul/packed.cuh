@@ -11,8 +11,9 @@
  *           order 0       order 1                   order 2
  *
  * The tensor cores truncate as they accumulate, so a long sum drifts towards zero. Order 0 is
- * therefore summed in short runs that start from zero, and the runs are added by FADD, which
- * rounds. The other orders are too small for their drift to show. */
+ * therefore summed in short runs, each in a fresh accumulator (on Hopper, on top of the run's small
+ * order 2), and the runs are added by FADD, which rounds. The other orders are too small for their
+ * drift to show. So is any drift beside bf16's rounding, so that precision has no runs. */
 #ifndef WNI_PACKED_CUH
 #define WNI_PACKED_CUH
 
@@ -44,8 +45,9 @@ __device__ inline unsigned mma_offset_in_part(unsigned row, unsigned column)
     return column / 8 * 256 + row * 16 + column % 8 * 2;
 }
 
-/* One work item: a ROWS x COLUMNS tile of c, and one split's range of k. Items are numbered down
- * bands of eight tiles, so that those in progress together share operands in the L2 cache. */
+/* One work item: a ROWS x COLUMNS tile of c, and one of split-K's ranges of k. Items are numbered
+ * down bands that are eight such tiles high, so that those in progress together share operands in
+ * the L2 cache. */
 template <int ROWS, int COLUMNS>
 struct work_item {
     unsigned down, across, k_split; /* the first two count tiles of c */
@@ -79,7 +81,8 @@ struct work_item {
 /* Writes a warp's accumulators, which are 16 x 8 fragments (runtime/mma.cuh), row by row and
  * COLUMNS wide. A lane holds only two neighbouring columns of each. So for every 16 columns it
  * trades half of its values with the next lane, and can then store 16 bytes at a time: the even
- * lane in the left fragment, the odd lane in the right. */
+ * lane in the left fragment, the odd lane in the right. v numbers a lane's stores. PLAIN picks the
+ * epilogue's short code for the common case (epilogue.cuh). */
 template <int COLUMNS, bool PLAIN, int COUNT>
 __device__ __forceinline__ void write_fragments(const epilogue &writer, const float (&sums)[COUNT])
 {

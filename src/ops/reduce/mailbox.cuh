@@ -9,12 +9,16 @@
 #include "runtime/vector.cuh"
 
 /* The accesses are volatile to go past the L1 cache, which never sees another multiprocessor's
- * stores. */
+ * stores.
+ *
+ * The caller must not publish all ones, whose status would be zero. No count is, nor any result of
+ * float32 arithmetic, since the GPU's own NaN has a clear sign bit. Nor is a status of 8 bytes,
+ * which is a pair of words with at least one such number. */
 template <class Status, class Value>
 __device__ inline void publish(Status *slot, Value value)
 {
     static_assert(sizeof(Status) == sizeof(Value));
-    Status bits; /* never all ones: the GPU's own NaN has a clear sign bit */
+    Status bits;
     memcpy(&bits, &value, sizeof bits);
     *static_cast<volatile Status *>(slot) = ~bits;
 }
@@ -34,8 +38,8 @@ __device__ inline Value value_of(Status status)
     return value;
 }
 
-/* A block waits only for blocks before it, which the GPU starts first. Even so, it gives up after
- * this many polls, which take seconds. */
+/* A block waits only for blocks before it, which GPUs start first. CUDA does not promise that, so
+ * it gives up after this many polls, which take seconds. */
 constexpr int MAX_POLLS = 1 << 24;
 
 template <class Value, class Status>
@@ -54,7 +58,8 @@ __device__ inline Value wait_for(const Status *slot, wni_state *state)
 constexpr int COUNTER_BYTES = 128;
 
 /* One warp of each of the `readers` blocks calls this, and the last to do so zeroes the mailbox.
- * Every status has a reader, so by then none is still on its way. */
+ * Every status has a reader, so by then none is still on its way. A prefetch block need not be
+ * counted: it reads only before it publishes, and a counted block waits for what it publishes. */
 __device__ inline void clear_if_last(void *mailbox, unsigned readers, int64_t status_bytes)
 {
     int lane = threadIdx.x % WARP;
@@ -66,11 +71,13 @@ __device__ inline void clear_if_last(void *mailbox, unsigned readers, int64_t st
 
 /* A block that holds its tile while it waits for others leaves the memory idle. So on large
  * operands a tile gets two blocks. Its prefetch block reads it, publishes its status and ends. Its
- * main block starts `distance` tiles later, and finds all statuses there and its data in the L2
- * cache. Main blocks use streaming loads and stores, so as not to evict prefetched tiles. */
+ * main block starts `distance` tiles later, and usually finds all statuses there and its data in
+ * the L2 cache. Main blocks use streaming loads and stores, so as not to evict prefetched tiles. */
 struct role {
     bool prefetches;
-    unsigned tile; /* past the last, for the blocks at either end that have nothing to do */
+    /* Counted over all rows. It is past the last for the blocks that have nothing to do: those at
+     * the grid's end, and the first main blocks, for which the subtraction wraps around. */
+    unsigned tile;
 };
 
 /* The grid has 2 (tiles + distance) blocks, of which the even ones prefetch. */

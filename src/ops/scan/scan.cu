@@ -1,4 +1,4 @@
-/* A scan that reads and writes each element once, and gives the same bits every run.
+/* A scan that moves each element from and to DRAM once, and gives the same bits every run.
  *
  * A block scans one tile of a row in registers, and then needs the sum of all tiles before it. The
  * usual decoupled look-back adds up whatever happens to be ready, so its rounding depends on
@@ -20,17 +20,19 @@ namespace
 constexpr int LEVELS = 4, DIGIT_BITS = 7, CHILDREN = 1 << DIGIT_BITS;
 constexpr int MOST_WARPS = 8; /* besides the look-back warp */
 
-/* Blocks on a multiprocessor. With prefetch blocks, three with more registers each are faster. */
+/* Blocks on a multiprocessor. With prefetch blocks, fewer with more registers each are faster. */
+constexpr int PREFETCH_OCCUPANCY = 3;
 #if __CUDA_ARCH__ == 750
 constexpr int OCCUPANCY = 3; /* Turing has room for 1,024 threads */
 #else
 constexpr int OCCUPANCY = 4;
 #endif
 
+/* A slot is the word of the mailbox that takes one node's status. */
 struct Tiling : wni_scan_args {
-    unsigned tiles;         /* in a row */
-    int firsts[LEVELS + 1]; /* where each level starts among a row's slots; last, their count */
-    unsigned distance;      /* of the prefetching, in tiles; see role_of */
+    unsigned tiles;               /* in a row */
+    int level_starts[LEVELS + 1]; /* among a row's slots; the last is their count */
+    unsigned distance;            /* of the prefetching, in tiles; see role_of */
     wni_state *state;
 };
 
@@ -52,7 +54,8 @@ struct LookBack {
     uint32_t statuses[LEVELS][CHILDREN / WARP];
 
     __device__ LookBack(const Tiling &tiling, unsigned row, unsigned own)
-        : a(tiling), tile(own), row_slots(a.mailbox + COUNTER_BYTES / 4 + row * a.firsts[LEVELS])
+        : a(tiling), tile(own),
+          row_slots(a.mailbox + COUNTER_BYTES / 4 + row * a.level_starts[LEVELS])
     {
         for (int level = 0; level < LEVELS; level++)
             for (int i = 0; i < CHILDREN / WARP; i++) /* 0: still to come; ~0: a sum of zero */
@@ -67,7 +70,7 @@ struct LookBack {
     /* The slot of the first node under the same parent as the tile's own node on this level. */
     __device__ uint32_t *slots(int level) const
     {
-        return row_slots + a.firsts[level] + (tile >> DIGIT_BITS * level) - digit(level);
+        return row_slots + a.level_starts[level] + (tile >> DIGIT_BITS * level) - digit(level);
     }
 
     /* Waits for the nodes before the tile on levels `low` to `high`, all at once, and returns their
@@ -147,8 +150,9 @@ __device__ vec<T, 4> in_order(vec<T, 4> vector)
     return Reverse ? vec<T, 4>{{vector.at[3], vector.at[2], vector.at[1], vector.at[0]}} : vector;
 }
 
-/* One warp's part of a tile. `left` counts the row's elements from this lane's first on. In Reverse
- * the addresses fall, so the 16 bytes of a vector start three elements below its first. */
+/* One warp's part of a tile. `left` counts the row's elements from this lane's first on, up to
+ * SIZE. In Reverse the addresses fall, so the 16 bytes of a vector start three elements below its
+ * first. */
 template <class T, bool Reverse, int VECTORS>
 struct Part {
     using Vector = vec<T, 4>;
@@ -217,9 +221,11 @@ struct Part {
  *     add what lies before them, and store    helps to leave the mailbox zeroed
  *
  * With Prefetch, a tile's prefetch block only loads and publishes, and needs only barrier 0. Its
- * main block does all but publish, and needs only barrier 1. */
+ * main block does all but publish, and needs only barrier 1. Either may have to wait for statuses:
+ * a prefetch block does if its tile is the last of a node. */
 template <class T, bool Reverse, int VECTORS, bool Prefetch>
-__global__ void __launch_bounds__((MOST_WARPS + 1) * WARP, Prefetch ? 3 : OCCUPANCY)
+__global__ void __launch_bounds__((MOST_WARPS + 1) * WARP,
+                                  Prefetch ? PREFETCH_OCCUPANCY : OCCUPANCY)
     scan_tiles(const __grid_constant__ Tiling a)
 {
     __shared__ T totals[MOST_WARPS], tile_before;
@@ -244,7 +250,7 @@ __global__ void __launch_bounds__((MOST_WARPS + 1) * WARP, Prefetch ? 3 : OCCUPA
             tile_before = before;
         __barrier_sync(1);
         if (a.tiles > 1)
-            clear_if_last(a.mailbox, all, 4 * a.outer * a.firsts[LEVELS]);
+            clear_if_last(a.mailbox, all, 4 * a.outer * a.level_starts[LEVELS]);
         return;
     }
 
@@ -253,7 +259,7 @@ __global__ void __launch_bounds__((MOST_WARPS + 1) * WARP, Prefetch ? 3 : OCCUPA
     int64_t at = row * a.length + (Reverse ? a.length - 1 - start : start);
     part.left = static_cast<int>(wni_min(a.length - start, part.SIZE));
     pdl_wait_and_trigger();
-    if (prefetches)
+    if (prefetches) /* two calls, so that `streaming` is a constant in each */
         part.read(static_cast<const T *>(a.x) + at, false);
     else
         part.read(static_cast<const T *>(a.x) + at, Prefetch);
@@ -277,9 +283,10 @@ void launch_tiles(const wni_scan_args &a, int most_warps, const wni_machine *mac
     int warps = static_cast<int>(wni_min(parts, most_warps));
     Tiling t = {a, blocks_for(parts, warps), {}, 0, machine->state};
     t.mailbox = a.mailbox ? a.mailbox : static_cast<uint32_t *>(machine->mailbox);
+    constexpr int LINE = 32; /* slots in a cache line; the levels of a long row share none */
     for (int level = 0; level < LEVELS; level++) {
-        int end = t.firsts[level] + ((t.tiles - 1) >> DIGIT_BITS * level);
-        t.firsts[level + 1] = t.tiles > WARP ? (end + WARP - 1) & -WARP : end; /* cache lines */
+        int end = t.level_starts[level] + ((t.tiles - 1) >> DIGIT_BITS * level);
+        t.level_starts[level + 1] = t.tiles > LINE ? (end + LINE - 1) & -LINE : end;
     }
     unsigned blocks = static_cast<unsigned>(a.outer) * t.tiles;
     if (Prefetch) {
@@ -290,18 +297,19 @@ void launch_tiles(const wni_scan_args &a, int most_warps, const wni_machine *mac
                      machine);
 }
 
-/* A small scan is spread thin, as long as one level of the tree covers it. Prefetch blocks pay
- * once the operand outgrows the cache, if they can get ahead of all the running blocks. */
+/* A small scan gets smaller tiles, and so more blocks, as long as one level of the tree covers it.
+ * Prefetch blocks pay once the operand outgrows the cache, if they can get ahead of all the running
+ * blocks. */
 template <class T, bool Reverse>
 void launch_tiles(const wni_scan_args &a, const wni_machine *machine)
 {
-    constexpr int TILE = MOST_WARPS * 8 * 4 * WARP;
+    constexpr int MAX_TILE = MOST_WARPS * 8 * 4 * WARP;
     int64_t count = a.outer * a.length;
-    int64_t distance = count > CHILDREN * TILE ? prefetch_distance_bytes() / sizeof(T) : 0;
-    bool prefetch =
-        a.length > TILE && count > 2 * distance && distance > machine->multiprocessors * TILE;
-    if (count <= CHILDREN * TILE / 2)
-        launch_tiles<T, Reverse, 4, false>(a, count <= CHILDREN * TILE / 4 ? 4 : 8, machine);
+    int64_t distance = count > CHILDREN * MAX_TILE ? prefetch_distance_bytes() / sizeof(T) : 0;
+    bool prefetch = a.length > MAX_TILE && count > 2 * distance &&
+                    distance > machine->multiprocessors * MAX_TILE;
+    if (count <= CHILDREN * MAX_TILE / 2)
+        launch_tiles<T, Reverse, 4, false>(a, count <= CHILDREN * MAX_TILE / 4 ? 4 : 8, machine);
     else if (prefetch)
         launch_tiles<T, Reverse, 8, true>(a, MOST_WARPS, machine);
     else

@@ -17,7 +17,7 @@ typedef struct {
  * lines side by side. Other lines must be rows, and are cut into tiles. */
 enum { WNI_SCAN_SHORT = 32, WNI_SCAN_MANY = 1 << 14 };
 
-/* No scan needs more than a word of the mailbox for this many elements. */
+/* A scan too large for the device's own mailbox needs at most a word for this many elements. */
 enum { WNI_SCAN_PER_STATUS = 2048 };
 
 typedef struct {

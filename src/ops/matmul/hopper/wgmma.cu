@@ -1,15 +1,18 @@
 /* Large matmuls on Hopper's tensor cores, from packed operands. Read packed.cuh first, for the
  * bf16x3 split; wgmma.cuh has the instructions.
  *
- * The kernel is persistent: one block a multiprocessor takes one work item after another. It is
- * also warp-specialised, with three warp groups of four warps:
+ * The kernel is persistent: it has one block a multiprocessor, and each cluster of two blocks takes
+ * one work item after another. It is also warp-specialised: a block has three warp groups of four
+ * warps:
  *
  *     the producer    has one thread start bulk copies into a ring of stages in shared memory,
  *     two consumers   each multiply 64 rows of a by all of the block's b, and write those rows.
  *
  * The producer runs ahead as far as the ring allows, also into the next work item while the
- * consumers write this one. Two blocks form a cluster, and compute 128 rows each of the same
- * columns of c. So they need the same b: each reads half of it, and multicasts that to both. */
+ * consumers write this one. A cluster's two blocks compute 128 rows each of the same
+ * columns of c. So they need the same b: each reads half of it, and multicasts that to both.
+ *
+ * A tile here is 64 x 64. Every split of k must be at least one step long, and start at a tile. */
 #include "ops/matmul/hopper/wgmma.cuh"
 #include "ops/matmul/hopper/wgmma.h"
 
@@ -30,6 +33,7 @@ struct shape {
     /* The swizzle needs the ring aligned. After the stages come two mbarriers for each. */
     static constexpr int ALIGNMENT = 1024;
     static constexpr int STAGES = (WNI_WGMMA_SHARED_BYTES - ALIGNMENT) / (STAGE_BYTES + 16);
+    static_assert(STAGES > PARTS, "a consumer holds that many stages at once");
     static constexpr int SHARED_BYTES = ALIGNMENT + STAGES * (STAGE_BYTES + 16);
     using item = work_item<WNI_WGMMA_ROWS, COLUMNS>;
 };
@@ -101,15 +105,16 @@ struct block_work {
 
 /* ---- The producer ---- */
 
-/* Where a part is stored. The operand is `size` long across k, and `tile` counts that way. Past the
- * edge any tile will do, since those sums are never stored. */
+/* Where a part is stored. `size` is m for a and n for b, and `tile` counts along that axis. Past
+ * the edge any tile will do, since those sums are never stored. An operand is k-major if k runs
+ * along its stored rows. */
 template <int PARTS>
 __device__ const char *part_at(const wni_gemm_operand &x, int64_t size, int tile, int step,
                                int part)
 {
-    int across = uint64_t(x.pitch + TILE - 1) / TILE;
+    int tiles_per_row = uint64_t(x.pitch + TILE - 1) / TILE;
     tile = min(tile, int(uint64_t(size - 1) / TILE));
-    int index = x.k_major ? tile * across + step : step * across + tile;
+    int index = x.k_major ? tile * tiles_per_row + step : step * tiles_per_row + tile;
     return static_cast<const char *>(x.packed) + int64_t(index * PARTS + part) * WGMMA_PART_BYTES;
 }
 
@@ -121,8 +126,9 @@ __device__ void produce(const wni_gemm &p, const block_work<PARTS> &work, cursor
     for (int step = work.first_step; step < work.first_step + work.steps; step++)
 #pragma unroll 1
         for (int part = PARTS - 1; part >= 0; part--, to.advance()) {
-            mbarrier_wait(to.empty(), to.phase ^ 1);    /* the lap before; on the first, no wait */
-            mbarrier_expect(to.full(), to.STAGE_BYTES); /* with the other block's multicasts */
+            mbarrier_wait(to.empty(), to.phase ^ 1); /* the lap before; on the first, no wait */
+            /* The bytes include the other block's half of b, which may even have landed already. */
+            mbarrier_expect(to.full(), to.STAGE_BYTES);
             for (int i = 0; i < CONSUMERS; i++)
                 copy_part(to.data() + i * WGMMA_PART_BYTES,
                           part_at<PARTS>(p.a, p.m, work.row + i, step, part), to.full());
@@ -144,9 +150,9 @@ __device__ unsigned own_a_offset()
     return __shfl_sync(ALL_LANES, threadIdx.x / WARP_GROUP - 1, 0) * WGMMA_PART_BYTES;
 }
 
-/* Starts d = a b for one step, plus d if `add`. a and b may be in different stages. */
+/* Starts one term of a step: d = a b, plus d if `add`. a and b may be in different stages. */
 template <bool A_K_MAJOR, bool B_K_MAJOR, int COUNT>
-__device__ void start_step(float (&d)[COUNT], unsigned a_tile, unsigned b_stage, bool add)
+__device__ void start_term(float (&d)[COUNT], unsigned a_tile, unsigned b_stage, bool add)
 {
     unsigned b_tiles = b_stage + CONSUMERS * WGMMA_PART_BYTES;
 #pragma unroll
@@ -165,7 +171,7 @@ __device__ void consume(float (&sums)[128], int steps, cursor<1> &next)
     for (int step = 0; step < steps; step++) {
         unsigned stage = next.acquire();
         wgmma_fence();
-        start_step<A_K_MAJOR, B_K_MAJOR>(sums, stage + own, stage, true);
+        start_term<A_K_MAJOR, B_K_MAJOR>(sums, stage + own, stage, true);
         wgmma_commit();
         wgmma_wait<1>();
         if (step > 0)
@@ -191,9 +197,10 @@ __device__ void consume(float (&sums)[64], int steps, cursor<3> &next)
     unsigned own = own_a_offset();
     float fresh[64] = {}, order1[64] = {};
     auto start = [=](float(&d)[64], unsigned a_stage, unsigned b_stage, bool add = true) {
-        start_step<A_K_MAJOR, B_K_MAJOR>(d, a_stage + own, b_stage, add);
+        start_term<A_K_MAJOR, B_K_MAJOR>(d, a_stage + own, b_stage, add);
     };
     for (int step = 0; step < steps; step++) {
+        /* part2, part1 and part0 are the addresses of the stages that hold those parts. */
         unsigned part2 = next.acquire(), part1 = next.acquire();
         compiler_fence(fresh);
         wgmma_fence();

@@ -9,10 +9,11 @@
 
 /* ---- The packed layout ----
  *
- * The matrix is cut into tiles of 64 x 64, stored row by row, each with its parts one after the
- * other. A part is just what wgmma wants to find in shared memory, so a plain copy brings it: 64
- * rows of 128 bytes, with the "128-byte swizzle", which permutes the 16-byte chunks of a row by the
- * row's number against bank conflicts. wgmma can read that transposed too. */
+ * The matrix is padded with zeros and cut into tiles of 64 x 64, stored row by row, each with its
+ * parts one after the other. A part is just what wgmma wants to find in shared memory, so a plain
+ * copy brings it: 64 rows of 128 bytes, with the "128-byte swizzle", which permutes the 16-byte
+ * chunks of a row by the row's number against bank conflicts. wgmma can read that transposed too.
+ */
 constexpr int WGMMA_ROW_BYTES = WNI_PACK_TILE * 2;
 constexpr int WGMMA_PART_BYTES = WNI_PACK_TILE * WGMMA_ROW_BYTES;
 
@@ -22,8 +23,8 @@ __device__ inline unsigned wgmma_offset_in_part(unsigned row, unsigned column)
 }
 
 /* wgmma's matrix descriptor for parts that lie one after the other from `address` on. Its fields,
- * in units of 16 bytes: the start, the stride to the next 64 columns, the stride to the next 8
- * rows; and at the top the 128-byte swizzle. */
+ * in units of 16 bytes: the start, the stride to the next 64 columns (used only for a b that is
+ * read transposed), the stride to the next 8 rows; and at the top the 128-byte swizzle. */
 __device__ inline uint64_t descriptor(unsigned address)
 {
     return address >> 4 | uint64_t{WGMMA_PART_BYTES >> 4} << 16 |
@@ -109,8 +110,8 @@ __device__ inline void multicast_part(unsigned to, const char *from, unsigned ba
     "%115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
 
 /* A warp group starts d[64, 2 COUNT] = a[64, 16] b[16, 2 COUNT], plus d if `add`, and goes on
- * without waiting. a and b are descriptors. Each warp holds 16 rows of d, in the 16 x 8 fragments
- * of runtime/mma.cuh. */
+ * without waiting. a and b are descriptors; one that is not K_MAJOR is read transposed. Each warp
+ * holds 16 rows of d, in the 16 x 8 fragments of runtime/mma.cuh. */
 template <bool A_K_MAJOR, bool B_K_MAJOR, int COUNT>
 __device__ inline void wgmma(float (&d)[COUNT], uint64_t a, uint64_t b, int add)
 {
