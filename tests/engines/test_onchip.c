@@ -202,8 +202,8 @@ TEST(hidden_layers_of_64_fit_a_block_on_every_card)
         for (int64_t batch = 1; batch < 1000000; batch = 3 * batch + 1) {
             wni_machine card = {.multiprocessors = 40, .shared_bytes = 1024 * kilobytes[i]};
             wni_onchip_run *run = run_of(WN_SHAPE(16, 64, 64, 10), batch);
-            for (wni_block_use use = WNI_ALONE; use <= WNI_SHARED_BATCH; use++) {
-                assert_true(isfinite(wni_plan_blocks(run, &card, use)));
+            for (int use = 0; use < 3; use++) {
+                assert_true(isfinite(wni_plan_blocks(run, &card, use == 2, use == 1 ? 1000 : 1)));
                 assert_in_range(run->plan.shared_bytes, 1, card.shared_bytes);
                 assert_true(run->plan.listed_rows >= batch);
                 assert_true(256 * run->plan.warps >= run->plan.rows * run->plan.width);
@@ -217,7 +217,7 @@ TEST(packing_gives_each_parameter_one_place)
     for (int chain = 0; chain < 2; chain++) {
         wni_onchip_run *run = run_of(WN_SHAPE(37, 50, 9, 3), 1000);
         assert_true(isfinite(chain ? wni_plan_chains(run, &card, WN_FP32, true)
-                                   : wni_plan_blocks(run, &card, WNI_ALONE)));
+                                   : wni_plan_blocks(run, &card, false, 1)));
         for (int l = 0; l < 3; l++) {
             wni_task_layer *layer = &run->task.layers[l];
             int count = layer->outputs * (layer->inputs + 1);

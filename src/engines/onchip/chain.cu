@@ -10,6 +10,8 @@
 #include "engines/onchip/all_reduce.cuh"
 #include "engines/onchip/chain_forward.cuh"
 
+enum layer_place { FIRST, BETWEEN, LAST };
+
 template <int PARTS>
 struct chain_trainer : chain<PARTS> {
     using base = chain<PARTS>;
@@ -28,6 +30,12 @@ struct chain_trainer : chain<PARTS> {
     float *const running = run.plan.gradients
                                ? floats_at(run.plan.gradients + group * run.plan.parameters)
                                : run.partials + worker * run.plan.parameters;
+    const int first_panels = run.plan.layers[0].stride / 8;
+    /* This lane's first running sums, of the first layer and of the second. */
+    float4 *const first_sums =
+        &float4_at(running) + thread / WARP * first_panels * WARP + thread % WARP;
+    float4 *const later_sums = &float4_at(running + run.plan.layers[1].start) +
+                               thread / WARP * (PANELS + 1) * WARP + thread % WARP;
     float4 *const kept =
         &float4_at(run.derivatives) + worker * (last + 1) * PANELS * GROUP_THREADS + thread;
     metric_sums sums;
@@ -50,10 +58,10 @@ struct chain_trainer : chain<PARTS> {
         return floats_at(run.plan.outputs + (group * WIDTH + r) * WNI_CHAIN_ROW);
     }
 
-    __device__ uint32_t *targets() const
+    __device__ uint32_t *targets(int r) const
     {
         return reinterpret_cast<uint32_t *>(floats_at(run.plan.targets)) +
-               (group * WIDTH + thread / 2) * (run.task.target_width | 1);
+               (group * WIDTH + r) * (run.task.target_width | 1);
     }
 
     /* Turns the outputs into the loss's derivatives by them. Those that are padding stay zeros. */
@@ -66,10 +74,38 @@ struct chain_trainer : chain<PARTS> {
         lower = get_units(c, 0, true);
         await_async_copies();
         __syncwarp();
-        loss_of_row<2>(run.task.loss, outputs, run.task.outputs, targets(), real, sums,
+        loss_of_row<2>(run.task.loss, outputs, run.task.outputs, targets(thread / 2), real, sums,
                        [&](int o, float derivative) { outputs[o] = derivative * scale; });
         __syncwarp();
         set_units(c, 0, upper, lower);
+    }
+
+    /* The same for the squared error, which is simple enough to stay in the lanes that have the
+     * outputs. `real` has a bit for each lane of the warp, as they took the rows. */
+    __device__ __forceinline__ void squared_error(accumulators<2> &c, unsigned real, float scale)
+    {
+        await_async_copies();
+        __syncwarp();
+        const wni_loss_rule rule = {WN_MSE};
+        float4 derivatives[2];
+        float loss = 0;
+        int count = 0;
+#pragma unroll
+        for (int lower = 0; lower < 2; lower++) {
+            int r = row + 8 * lower,
+                left = real >> (r % 16 * 2) & 1 ? run.task.outputs - 4 * quarter : 0;
+            const float *own = reinterpret_cast<float *>(targets(r)) + 4 * quarter;
+            auto term = [&](float output, int i) {
+                wni_term t = wni_number_term(&rule, output, i < left ? own[i] : output);
+                loss += i < left ? t.loss : 0;
+                return i < left ? t.derivative * scale : 0;
+            };
+            float4 y = get_units(c, 0, lower);
+            derivatives[lower] = {term(y.x, 0), term(y.y, 1), term(y.z, 2), term(y.w, 3)};
+            count += max(0, min(4, left));
+        }
+        sums.add(loss, count, false);
+        set_units(c, 0, derivatives[0], derivatives[1]);
     }
 
     /* ---- Backward ---- */
@@ -110,16 +146,16 @@ struct chain_trainer : chain<PARTS> {
 
     /* Calls f(j, place in the running sums) for each of the lane's gradients of layer l that is
      * not padding. The last fragment has the biases'. */
-    template <class Function>
+    template <layer_place PLACE, class Function>
     __device__ __forceinline__ void each_gradient(int l, Function f) const
     {
-        const wni_packed_layer layer = run.plan.layers[l];
-        const int top = thread / WARP * 16, panels = top < layer.rows ? layer.stride / 8 : 0;
-        float4 *tiles = &float4_at(running + layer.start + top * layer.stride) + thread % WARP;
+        float4 *sums_of_layer =
+            PLACE == FIRST ? first_sums : later_sums + (l - 1) * (PANELS + 1) * GROUP_THREADS;
 #pragma unroll
         for (int panel = 0; panel <= PANELS; panel++)
-            if (panel < panels)
-                f(panel ? panel - 1 : PANELS, tiles[panel * WARP]);
+            if (PLACE == FIRST ? panel < 3 || panel < first_panels
+                               : PLACE == BETWEEN || thread < WARP)
+                f(panel ? panel - 1 : PANELS, sums_of_layer[panel * WARP]);
     }
 
     /* Takes layer l's deltas, stores them in `place`, and adds up the layer's gradients. Unless it
@@ -127,21 +163,24 @@ struct chain_trainer : chain<PARTS> {
      * deltas x weights first, so that the lanes can work on that during deltas' x inputs.
      *
      * At bfloat16 they go on from the running sums. At float32 their truncation would add up. */
-    template <bool FIRST, class Weights, int DEPTH, class Place, class Meanwhile>
+    template <layer_place PLACE, int DEPTH, class Place, class Meanwhile>
     __device__ __forceinline__ fragments<PARTS, STEPS>
     backward(const fragments<PARTS, DEPTH> &deltas, Place place, int l, bool first_tile,
              Meanwhile meanwhile) const
     {
+        using Weights = matrix<PLACE == LAST ? WNI_CHAIN_OUTPUTS : WIDTH, WIDTH>;
         accumulators<PANELS> c;
-        accumulators<PANELS + 1> gradients, earlier = {};
+        accumulators<PANELS + 1> gradients, earlier; /* what is padding is left as it is */
         fragments<PARTS, STEPS> before = {};
         auto load_earlier = [&] {
-            if (!first_tile)
-                each_gradient(l, [&](int j, float4 &sum) { earlier.at[j] = sum; });
+            if (__builtin_expect(first_tile, false))
+                earlier = {};
+            else
+                each_gradient<PLACE>(l, [&](int j, float4 &sum) { earlier.at[j] = sum; });
         };
         if (PARTS == 1)
             load_earlier();
-        if constexpr (!FIRST)
+        if constexpr (PLACE != FIRST)
             group_start<PARTS, DEPTH>(
                 c, false, [&](int part, int k) { return deltas.at[part][k]; },
                 [&](int part, int k) {
@@ -162,12 +201,12 @@ struct chain_trainer : chain<PARTS> {
         if (PARTS > 1)
             load_earlier();
         meanwhile();
-        if constexpr (!FIRST) {
+        if constexpr (PLACE != FIRST) {
             group_wait<1>(c);
             before = deltas_of(c, l - 1);
         }
         group_wait<0>(gradients);
-        each_gradient(l, [&](int j, float4 &sum) {
+        each_gradient<PLACE>(l, [&](int j, float4 &sum) {
             sum = PARTS == 1 ? gradients.at[j] : earlier.at[j] + gradients.at[j];
         });
         group_barrier(); /* all warps have read these inputs, which the next deltas overwrite */
@@ -176,9 +215,15 @@ struct chain_trainer : chain<PARTS> {
 
     /* ---- A tile, a step and a launch ---- */
 
-    /* `stored` is the place of row thread / 2 of a tile. */
+    /* Starts to load a tile, given where its row thread / 2 is stored. */
     __device__ __forceinline__ raw_inputs load_tile(int stored) const
     {
+        const int width = run.task.target_width;
+        const uint32_t *from = run.task.targets + int64_t{stored} * width;
+#pragma unroll
+        for (int i = 0; i < WNI_CHAIN_OUTPUTS; i += 2)
+            if (int own = i + thread % 2; stored >= 0 && own < width)
+                __pipeline_memcpy_async(targets(thread / 2) + own, from + own, 4);
         int upper = __shfl_sync(ALL_LANES, stored, thread % WARP / 4 * 2);
         int lower = __shfl_sync(ALL_LANES, stored, thread % WARP / 4 * 2 + 16);
         return base::load_inputs(run.task.inputs, upper, lower);
@@ -189,10 +234,6 @@ struct chain_trainer : chain<PARTS> {
                                                int64_t stored, int64_t next)
     {
         const wni_task &task = run.task;
-#pragma unroll 1
-        for (int i = thread % 2; stored >= 0 && i < task.target_width; i += 2)
-            __pipeline_memcpy_async(targets() + i, task.targets + stored * task.target_width + i,
-                                    4);
         accumulators<2> outputs =
             base::forward(x, {step, first + row, 0}, kept,
                           [&](int l, const fragments<PARTS, STEPS> &a) { inputs_of(l).store(a); });
@@ -202,17 +243,19 @@ struct chain_trainer : chain<PARTS> {
             prefetch_to_l2(task.targets + next * task.target_width);
         }
 
-        loss(outputs, stored >= 0, scale);
+        if (task.loss.kind == WN_MSE)
+            squared_error(outputs, __ballot_sync(ALL_LANES, stored >= 0), scale);
+        else
+            loss(outputs, stored >= 0, scale);
         if (__builtin_expect(!run.plan.bare, false))
             multiply_by_derivatives(outputs, last);
         const bool first_tile = first == worker * WIDTH;
-        fragments<PARTS, STEPS> deltas = backward<false, typename base::last_weights>(
-            split<PARTS>(outputs), last_deltas{own}, last, first_tile, [] {});
+        fragments<PARTS, STEPS> deltas =
+            backward<LAST>(split<PARTS>(outputs), last_deltas{own}, last, first_tile, [] {});
 #pragma unroll 1
         for (int l = last - 1; l > 0; l--)
-            deltas = backward<false, typename base::hidden_weights>(deltas, inputs_of(l + 1), l,
-                                                                    first_tile, [] {});
-        backward<true, void>(deltas, inputs_of(1), 0, first_tile, [&] { x = load_tile(next); });
+            deltas = backward<BETWEEN>(deltas, inputs_of(l + 1), l, first_tile, [] {});
+        backward<FIRST>(deltas, inputs_of(1), 0, first_tile, [&] { x = load_tile(next); });
     }
 
     /* Leaves the step's partial gradients in global memory, and returns how many there are. */
@@ -243,7 +286,7 @@ struct chain_trainer : chain<PARTS> {
                 pack_bf16(1, 0);
 
         int step = 0, stored = stored_row(rows, worker * WIDTH + thread / 2);
-        raw_inputs x = load_tile(stored);
+        raw_inputs x = load_tile(takes_rows ? stored : -1);
         for (; step < steps; step++) {
             const wni_onchip_step sizes = run.steps[step];
             base::load_parameters();
@@ -258,6 +301,7 @@ struct chain_trainer : chain<PARTS> {
                                        &float4_at(floats_at(run.plan.outputs))))
                 break;
         }
+        await_async_copies();
         report(run, blockIdx.x, sums, step, floats_at(run.plan.outputs));
     }
 };

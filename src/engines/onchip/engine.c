@@ -37,7 +37,7 @@ static double choose_plan(const wni_training *t, wni_onchip_run *run)
     double best = INFINITY;
     for (int way = 0; way < 3; way++) {
         double us = !may_use(ways[way]) ? INFINITY
-                    : way < 2 ? wni_plan_blocks(&trial, machine, way ? WNI_SHARED_BATCH : WNI_ALONE)
+                    : way < 2           ? wni_plan_blocks(&trial, machine, way == 1, 1)
                               : wni_plan_chains(&trial, machine, t->ctx->options.precision, true);
         if (us < best) {
             best = us;

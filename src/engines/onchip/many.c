@@ -16,9 +16,7 @@ static const wni_kernel end_runs = {"onchip_end_runs", sizeof(wni_onchip_launch)
 static const char *plan_run(const wni_training *t, int64_t models, wni_onchip_run *run, double *us)
 {
     const char *why_not = wni_describe_task(t, &run->task);
-    const wni_machine *machine = &t->ctx->device->machine;
-    wni_block_use use = models > 2LL * machine->multiprocessors ? WNI_CROWDED : WNI_ALONE;
-    *us = why_not ? INFINITY : wni_plan_blocks(run, machine, use);
+    *us = why_not ? INFINITY : wni_plan_blocks(run, &t->ctx->device->machine, false, models);
     return why_not || *us < INFINITY ? why_not : "the model does not fit a block's shared memory";
 }
 

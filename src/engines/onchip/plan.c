@@ -57,8 +57,9 @@ static bool is_small(const wni_task *task)
 
 /* ---- block.cu ---- */
 
-/* Completes a plan that has its width, its rows and its blocks. */
-static double lay_out_blocks(wni_onchip_run *run, const wni_machine *machine, bool crowded)
+/* Completes a plan that has its width, its rows and its blocks. `sharing` blocks want each
+ * multiprocessor. */
+static double lay_out_blocks(wni_onchip_run *run, const wni_machine *machine, int sharing)
 {
     const wni_task *task = &run->task;
     wni_onchip_plan *plan = &run->plan;
@@ -79,11 +80,8 @@ static double lay_out_blocks(wni_onchip_run *run, const wni_machine *machine, bo
     /* A warp for each tile of a layer, and a thread for each row to fetch. More shorten a step,
      * unless other blocks wait for the multiprocessor. */
     const int32_t working = rows * width / 256, fewest = working + (rows + 31) / 32;
-    plan->warps =
-        crowded
-            ? fewest
-            : (int32_t)wni_min(wni_padded((int32_t)wni_max(fewest, working + plan->job_count), 4),
-                               WNI_BLOCK_WARPS);
+    const int32_t wanted = (int32_t)wni_max(fewest, working + plan->job_count);
+    plan->warps = (int32_t)wni_max(fewest, wni_min(wanted, WNI_BLOCK_WARPS / sharing));
     while (rows << (plan->log_fetch_lanes + 1) <= 32 * (plan->warps - working))
         plan->log_fetch_lanes++;
 
@@ -112,8 +110,10 @@ static double lay_out_blocks(wni_onchip_run *run, const wni_machine *machine, bo
     return chunks * chunk_us * (spills ? SPILL_FACTOR : 1) + (plan->blocks > 1 ? ALL_REDUCE_US : 0);
 }
 
-double wni_plan_blocks(wni_onchip_run *run, const wni_machine *machine, wni_block_use use)
+double wni_plan_blocks(wni_onchip_run *run, const wni_machine *machine, bool shared_batch,
+                       int64_t models)
 {
+    const int sharing = (int)wni_ceil_div(models, machine->multiprocessors);
     const wni_task *task = &run->task;
     const int32_t widest = widest_hidden_layer(task), width = widest > 64   ? 128
                                                               : widest > 32 ? 64
@@ -123,14 +123,14 @@ double wni_plan_blocks(wni_onchip_run *run, const wni_machine *machine, wni_bloc
     if (!is_small(task) || widest > width)
         return best;
     for (int32_t rows = 16; rows * width <= 256 * 16; rows += 16) {
-        int64_t blocks = use == WNI_SHARED_BATCH ? wni_ceil_div(task->order.batch, rows) : 1;
+        int64_t blocks = shared_batch ? wni_ceil_div(task->order.batch, rows) : 1;
         run->plan = (wni_onchip_plan){.relu = is_plain_relu(task, true),
                                       .bare = is_bare(task),
                                       .thin = is_bare(task) && task->outputs <= WNI_THIN_OUTPUTS,
                                       .width = width,
                                       .rows = rows,
                                       .blocks = (int32_t)wni_min(blocks, machine->multiprocessors)};
-        double us = lay_out_blocks(run, machine, use == WNI_CROWDED);
+        double us = lay_out_blocks(run, machine, sharing);
         if (us < best) {
             best = us;
             chosen = run->plan;
@@ -177,9 +177,9 @@ double wni_plan_chains(wni_onchip_run *run, const wni_machine *machine, wn_preci
                               .listed_rows = training ? (int32_t)tiles * WNI_CHAIN_WIDTH : 0,
                               .blocks = (int32_t)wni_min(tiles, machine->multiprocessors)};
     for (int l = 0; l < layers; l++) {
-        plan->layers[l] =
-            (wni_packed_layer){plan->parameters, wni_padded(task->layers[l].outputs, 16),
-                               wni_padded(task->layers[l].inputs, 16) + 8};
+        int32_t rows = l + 1 < layers ? WNI_CHAIN_WIDTH : WNI_CHAIN_OUTPUTS;
+        int32_t depth = l ? WNI_CHAIN_WIDTH : wni_padded(task->layers[0].inputs, 16);
+        plan->layers[l] = (wni_packed_layer){plan->parameters, rows, depth + 8};
         plan->parameters += plan->layers[l].rows * plan->layers[l].stride;
     }
     shared_memory memory = {0, machine->shared_bytes / 4};

@@ -5,17 +5,12 @@
 #include "engines/onchip/run.h"
 #include "runtime/runtime.h"
 
-typedef enum {
-    WNI_ALONE,       /* one block trains the model, and has a multiprocessor nearly to itself */
-    WNI_CROWDED,     /* the same, among more blocks than fit on the GPU at once */
-    WNI_SHARED_BATCH /* several blocks share each batch */
-} wni_block_use;
-
 /* Each of these fills in run->plan for run->task, and returns the microseconds that a step should
  * take, or INFINITY if the task does not fit. The times only serve to choose among plans. */
 
-/* For block.cu. */
-double wni_plan_blocks(wni_onchip_run *run, const wni_machine *machine, wni_block_use use);
+/* For block.cu: a block for each of `models` like this one, or several that share a batch. */
+double wni_plan_blocks(wni_onchip_run *run, const wni_machine *machine, bool shared_batch,
+                       int64_t models);
 /* For chain.cu. A plan for prediction takes the rows from run->validation. */
 double wni_plan_chains(wni_onchip_run *run, const wni_machine *machine, wn_precision precision,
                        bool training);
