@@ -12,8 +12,8 @@ typedef void (*wn_error_handler)(wn_status status, const char *message, void *us
 /* A note says what a call that succeeded has done unasked, such as dropping incomplete rows. */
 typedef void (*wn_note_handler)(const char *message, void *user);
 
-/* The precision of matmuls. Tensors, weights and sums are float32 either way, and so is
- * all of wn_fit's fused engine. */
+/* The precision of matmuls. Tensors, weights and sums are float32 either way. Of the fused engines,
+ * only the kernel for narrow networks on large batches gains from WN_BF16; the others ignore it. */
 typedef enum {
     WN_FP32, /* float32 accuracy, never TF32 */
     WN_BF16  /* each operand is first rounded to bfloat16, which makes large matmuls faster */
@@ -47,8 +47,8 @@ int wn_close(wn_context *ctx);
 /* Waits until all queued work is done, and picks up any error that a kernel reported. */
 wn_status wn_wait(wn_context *ctx);
 
-/* A GPU starts in the background, and these wait for it. If it fails to start, "auto" falls back to
- * the CPU at the first use of the device, with a note. */
+/* A GPU starts in the background, and the first two of these wait for it. If it fails to start,
+ * "auto" falls back to the CPU at the first use of the device, with a note. */
 const char *wn_device(const wn_context *ctx);      /* "cpu", "cuda:N", or "none" */
 const char *wn_device_name(const wn_context *ctx); /* such as "NVIDIA H200" */
 const char *wn_device_note(const wn_context *ctx); /* why "auto" fell back to the CPU, or "" */

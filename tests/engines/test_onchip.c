@@ -186,7 +186,7 @@ static wni_onchip_run *run_of(wn_shape widths, int64_t batch)
     wni_onchip_run *run = test_memory(sizeof *run);
     wni_task *t = &run->task;
     *t = (wni_task){.order = {.rows = 1 << 20, .batch = batch},
-                    .rule.adamw = true,
+                    .rule = {.adamw = true},
                     .layer_count = widths.rank - 1};
     t->outputs = t->target_width = (int32_t)widths.dims[widths.rank - 1];
     for (int l = 0; l < t->layer_count; l++)

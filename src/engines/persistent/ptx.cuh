@@ -12,7 +12,7 @@ constexpr int GROUP_THREADS = WNI_GROUP_WARPS * WARP;
 /* PTX's memory model makes relaxed accesses atomic up to 64 bits, and a cp.async not at all. Code
  * for Hopper, where the tests run, assumes more: that an aligned 16-byte load, store or cp.async
  * reaches the L2 cache in one piece. Code for any other GPU rests on PTX's guarantees alone. */
-#if __CUDA_ARCH__ == 900
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
 constexpr bool WHOLE_FLOAT4S = true;
 #else
 constexpr bool WHOLE_FLOAT4S = false;
