@@ -77,9 +77,17 @@ static const wni_kernel loss_kernel = {"loss", sizeof(wni_loss_args), loss_cpu,
 
 enum { OUTPUTS, TARGETS, DERIVATIVES, SCALE, CLASS_WEIGHTS };
 
+typedef struct {
+    wni_loss_rule rule;
+    uint64_t weights_version; /* only higher derivatives read the class weights again */
+} loss_settings;
+
+_Static_assert(sizeof(loss_settings) <= WNI_SETTINGS_BYTES, "a node holds it");
+
 /* The kernel's derivatives again, in ops that can be differentiated. */
-static wn_tensor *composed_derivatives(const wni_node *node, const wni_loss_rule *rule)
+static wn_tensor *composed_derivatives(const wni_node *node, const loss_settings *settings)
 {
+    const wni_loss_rule *rule = &settings->rule;
     const wn_tensor *outputs = node->inputs[OUTPUTS], *targets = node->inputs[TARGETS];
     const wn_tensor *weights = node->inputs[CLASS_WEIGHTS];
     float count = (float)targets->count;
@@ -94,6 +102,11 @@ static wn_tensor *composed_derivatives(const wni_node *node, const wni_loss_rule
     wn_tensor *softmax = wn_softmax(outputs, 1), *zero = wn_sub(softmax, wn_detach(softmax));
     if (!weights)
         return wn_add(node->inputs[DERIVATIVES], wn_div_scalar(zero, count));
+    if (weights->buffer->version != settings->weights_version)
+        wni_fail(node->ctx, WN_ERROR_STATE,
+                 "the class weights of %s were overwritten since, so only wn_backward can "
+                 "differentiate it",
+                 node->name);
     wn_tensor *of_labels = wn_gather_rows(wn_reshape(weights, WN_SHAPE(-1, 1)), targets);
     wn_tensor *shares = wn_add(wn_mul_scalar(of_labels, 1 - rule->smoothing),
                                wn_mul_scalar(wn_mean(weights, WN_ALL), rule->smoothing));
@@ -103,15 +116,15 @@ static wn_tensor *composed_derivatives(const wni_node *node, const wni_loss_rule
 static void loss_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
 {
     wn_tensor *const *kept = node->inputs;
-    const wni_loss_rule *rule = (const wni_loss_rule *)node->settings;
+    const loss_settings *settings = (const loss_settings *)node->settings;
     wn_tensor *derivatives =
-        node->ctx->differentiating ? composed_derivatives(node, rule) : kept[DERIVATIVES];
+        node->ctx->differentiating ? composed_derivatives(node, settings) : kept[DERIVATIVES];
     wn_tensor *scale = !grad ? kept[SCALE] : kept[SCALE] ? wn_mul(grad, kept[SCALE]) : grad;
     grads[OUTPUTS] = scale ? wn_mul(derivatives, scale) : derivatives;
     if (!wni_wants(node, TARGETS))
         return;
     grad = grad ? grad : wn_ones(node->ctx, WN_SCALAR);
-    if (rule->kind == WN_BINARY_CROSS_ENTROPY)
+    if (settings->rule.kind == WN_BINARY_CROSS_ENTROPY)
         grads[TARGETS] = wn_mul(kept[OUTPUTS], wn_div_scalar(grad, -(float)kept[OUTPUTS]->count));
     else
         grads[TARGETS] = wn_neg(grads[OUTPUTS]);
@@ -177,13 +190,16 @@ wn_tensor *wni_loss(const wn_tensor *outputs, const wn_tensor *targets,
     wni_buffer_release(parts);
     if (given)
         return wni_end(ctx, given);
-    wn_tensor *scale = options->class_weights ? wni_view(results, WN_SCALAR, 1) : NULL;
+    const wn_tensor *weights = wn_detach(options->class_weights);
+    wn_tensor *scale = weights ? wni_view(results, WN_SCALAR, 1) : NULL;
+    loss_settings settings = {rule, weights ? weights->buffer->version : 0};
     wn_tensor *mean = wni_tape_record_composable(
         wni_view(results, WN_SCALAR, 0), loss_rule,
-        WNI_LIST(outputs, targets, derivatives, scale, wn_detach(options->class_weights)), &rule,
-        sizeof rule);
-    if (mean && mean->node)
+        WNI_LIST(outputs, targets, derivatives, scale, weights), &settings, sizeof settings);
+    if (mean && mean->node) {
         mean->node->takes_null = true;
+        wni_spare_last_input(mean->node);
+    }
     return wni_end(ctx, mean);
 }
 

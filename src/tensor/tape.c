@@ -22,9 +22,15 @@ bool wni_is_taped(const wn_tensor *t)
 uint64_t wni_node_versions(const wni_node *node)
 {
     uint64_t sum = node->output->buffer->version;
-    for (int i = 0; i < node->input_count; i++)
+    for (int i = 0; i < node->input_count - node->spares_last; i++)
         sum += node->inputs[i] ? node->inputs[i]->buffer->version : 0;
     return sum;
+}
+
+void wni_spare_last_input(wni_node *node)
+{
+    node->spares_last = true;
+    node->versions = wni_node_versions(node);
 }
 
 static wn_tensor *record(wn_tensor *output, wni_rule rule, bool composable, wn_tensors inputs,

@@ -20,9 +20,10 @@ struct wni_node {
     uint64_t time;
     wni_rule rule;
     int input_count;
-    bool composable; /* see wni_tape_record_composable */
-    bool takes_null; /* as the gradient 1, when wn_backward starts at this op */
-    int64_t users;   /* ops that have been recorded on its output */
+    bool composable;  /* see wni_tape_record_composable */
+    bool takes_null;  /* as the gradient 1, when wn_backward starts at this op */
+    bool spares_last; /* see wni_spare_last_input */
+    int64_t users;    /* ops that have been recorded on its output */
     wn_tensor *inputs[WNI_MAX_INPUTS];
     wn_tensor *output;
     uint64_t versions; /* the sum of their buffers' versions when the op ran */
@@ -53,6 +54,9 @@ wn_tensor *wni_tape_record(wn_tensor *output, wni_rule rule, wn_tensors inputs,
  * the tape counts as a constant, so the rule must compute it again. */
 wn_tensor *wni_tape_record_composable(wn_tensor *output, wni_rule rule, wn_tensors inputs,
                                       const void *settings, size_t size);
+/* Lets the node's last input be overwritten, for one that wn_backward does not read. A rule that
+ * reads it while differentiating must check its buffer's version itself. */
+void wni_spare_last_input(wni_node *node);
 /* Whether an op on this tensor is recorded now. False for NULL. */
 bool wni_is_taped(const wn_tensor *t);
 

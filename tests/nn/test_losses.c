@@ -32,6 +32,19 @@ TEST(losses_and_their_gradients_are_pytorchs)
     }
 }
 
+TEST(class_weights_may_be_overwritten_before_the_backward_pass)
+{
+    wn_tensor *weights = wn_copy(answer("", "class_weights"));
+    wn_tensor *logits = wn_trainable(answer("", "logits"));
+    wn_tensor *loss =
+        wn_loss(logits, answer("", "labels"), &(wn_loss_options){.class_weights = weights});
+    wn_assign(weights, wn_full(ctx, WN_SCALAR, NAN));
+    assert_null(wn_derivative(loss, logits));
+    assert_error(WN_ERROR_STATE, "the class weights of wn_loss were overwritten");
+    assert_int_equal(wn_backward(loss), WN_OK);
+    assert_near(relative_error(wn_grad(logits), answer("weighted.", "grad")), 0, 3e-7);
+}
+
 TEST(large_logits_give_exact_losses_and_gradients)
 {
     wn_tensor *logits =
