@@ -17,7 +17,7 @@ void wni_check_ranks_alike(const wni_run *run)
                              run->step,       o->epochs,        o->max_steps,
                              o->in_order,     o->schedule,      o->warmup_steps,
                              o->decay_epochs, o->loss.kind,     rule->adamw,
-                             rule->nesterov,  o->patience};
+                             rule->nesterov,  o->patience,      o->keep_best};
     const float rates[] = {clock.lr,      o->decay,           rule->beta1,
                            rule->beta2,   rule->weight_decay, run->optimizer->clip_norm,
                            rule->epsilon, o->loss.delta,      o->loss.label_smoothing};

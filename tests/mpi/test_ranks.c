@@ -300,6 +300,14 @@ TEST(ranks_that_start_unlike_are_refused)
     fit(&t, (wn_fit_options){0});
     assert_ends_with(joined, WN_ERROR_ARGUMENT, "differ at the start of wn_fit");
 
+    joined = open_rank(1);
+    t = new_task(joined, PLAIN);
+    wn_dataset *data = wn_dataset_from(t.inputs, t.targets);
+    wn_fit(
+        t.model, t.optimizer, data,
+        &(wn_fit_options){.epochs = 1, .validation = data, .quiet = true, .keep_best = rank > 0});
+    assert_ends_with(joined, WN_ERROR_ARGUMENT, "differ at the start of wn_fit");
+
     joined = open_rank((uint64_t)rank);
     t = new_task(joined, PLAIN);
     fit(&t, (wn_fit_options){0});
