@@ -33,7 +33,7 @@ TEST(random_labels_are_not_predicted_and_a_seed_repeats)
 {
     double losses[2];
     for (int i = 0; i < 2; i++) {
-        reopen_with((wn_open_options){.seed = 5, .threads = 1 + i});
+        reopen_with((wn_open_options){.seed = 5, .threads = 1 + 2 * i});
         wn_tensor *x = wn_normal(ctx, WN_SHAPE(300, 10), 0, 1);
         wn_dataset *data = wn_dataset_from(x, wn_integers(ctx, WN_SHAPE(300), 0, 3));
         losses[i] = wn_search(data, &brief).cross_validated.log_loss;

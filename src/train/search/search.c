@@ -115,6 +115,14 @@ static void make_folds(search *s)
     free(dealt);
 }
 
+/* wn_fit_many would draw seeds between one group's weights and the next's. On the CPU a group's
+ * size depends on the threads, and the result must not, so there a run's number gives its seed. */
+static uint64_t seed_of(const search *s, const trial *t, const struct fold *fold)
+{
+    int64_t number = (t - s->trials) * s->options.folds + (fold - s->folds);
+    return wni_on_gpu(s->ctx) ? 0 : (s->ctx->options.seed << 32) + (uint64_t)number + 1;
+}
+
 static wn_run run_of(const search *s, const trial *t, const struct fold *fold)
 {
     wn_model *net = wn_sequential(s->ctx, fold->training[t->coder]->features);
@@ -132,6 +140,7 @@ static wn_run run_of(const search *s, const trial *t, const struct fold *fold)
                                 .loss = s->loss,
                                 .validation = fold->held[t->coder],
                                 .schedule = WN_COSINE,
+                                .seed = seed_of(s, t, fold),
                                 .keep_best = true,
                                 .quiet = true}};
 }
