@@ -3,10 +3,10 @@
 
 /* Rough costs on a Hopper multiprocessor, in microseconds. Other cards differ by a factor, which
  * changes no choice. */
-static const double PHASE_US = 0.15;      /* a barrier, and the latencies on either side */
-static const double TILE_STEP_US = 0.009; /* 16 x 16 x 8 multiply-adds by 3xTF32 */
-static const double ALL_REDUCE_US = 3.5;
-static const double CHAIN_LAYER_US[] = {[1] = 0.8, [3] = 1.6}; /* a group's tile, by `parts` */
+static const double PHASE_US = 0.225;      /* a barrier, and the latencies on either side */
+static const double TILE_STEP_US = 0.0135; /* 16 x 16 x 8 multiply-adds by 3xTF32 */
+static const double ALL_REDUCE_US = 5.25;
+static const double CHAIN_LAYER_US[] = {[1] = 1.2, [3] = 2.4}; /* a group's tile, by `parts` */
 static const double SPILL_FACTOR = 1.15; /* for gradients or moments in global memory */
 
 typedef struct {
@@ -199,5 +199,5 @@ double wni_plan_chains(wni_onchip_run *run, const wni_machine *machine, wn_preci
     double tile_us = CHAIN_LAYER_US[plan->parts] * layers * (machine->has.wgmma ? 1 : 2) *
                      (plan->groups == 2 ? 1.3 : 1);
     return tile_us * (double)wni_ceil_div(tiles, (int64_t)plan->groups * plan->blocks) +
-           ALL_REDUCE_US + 1;
+           ALL_REDUCE_US + 1.5;
 }
