@@ -143,12 +143,11 @@ struct summing_sink {
     }
 };
 
-/* ---- Jobs. Each works out its addresses, and only then calls `await`. ---- */
+/* ---- Jobs ---- */
 
-template <class Sink, class Await>
+template <class Sink>
 __device__ __forceinline__ void do_tile(int number, const gradient_job &job, const float *deltas,
-                                        const float *inputs, int rows, const Sink &sink,
-                                        Await await)
+                                        const float *inputs, int rows, const Sink &sink)
 {
     const int quarter = threadIdx.x % 4;
     const tile_place place = {
@@ -158,19 +157,17 @@ __device__ __forceinline__ void do_tile(int number, const gradient_job &job, con
                           job.delta_stride};
     const transposed b = {pinned(inputs + transposed::offset_in_b(job.stride)), job.stride};
     share<9> fetched = sink.template fetch<9>(number);
-    bool wanted = await();
     tile t = multiply<TILE>(a, b, rows);
     float4 x = t.rows[0], y = t.rows[1];
     share<9> gradients = {x.x, x.y, x.z, x.w, y.x, y.y, y.z, y.w, line_sums(t)};
-    if (wanted)
-        sink.put(number, place, fetched, gradients);
+    sink.put(number, place, fetched, gradients);
 }
 
 /* Eight lanes cover the strip, and the warp's four such groups take every fourth row each. Adding
  * up the groups leaves a lane with one of its four weights. */
-template <class Sink, class Await>
+template <class Sink>
 __device__ __forceinline__ void do_strip(int number, const gradient_job &job, const float *deltas,
-                                         float *inputs, int rows, const Sink &sink, Await await)
+                                         float *inputs, int rows, const Sink &sink)
 {
     const int group = threadIdx.x % WARP / 8, input = threadIdx.x % 8 * 4;
     const bool real = input < job.strip_width;
@@ -181,7 +178,6 @@ __device__ __forceinline__ void do_strip(int number, const gradient_job &job, co
     float bias = 0;
     deltas = pinned(deltas + group * WNI_THIN_OUTPUTS);
     inputs = pinned(inputs + group * job.stride + (real ? input : 0));
-    bool wanted = await();
 #pragma unroll 1
     do {
 #pragma unroll
@@ -198,36 +194,31 @@ __device__ __forceinline__ void do_strip(int number, const gradient_job &job, co
                         fold(group & 2, sums.y, sums.w, 16), 8);
     bias += __shfl_xor_sync(ALL_LANES, bias, 16);
     bias += __shfl_xor_sync(ALL_LANES, bias, 8);
-    if (wanted)
-        sink.put(number, place, fetched, share<2>{weight, bias});
+    sink.put(number, place, fetched, share<2>{weight, bias});
 }
 
 /* All warps call this, and within it wait for the backward pass. Returns whether any thread has
- * `diverged`; then nothing is stored. Jobs are dealt from the last warp down, since those have
- * been idle, and are ready to start. `chunk` is the place of the present inputs. */
+ * `diverged`; then nothing is stored. `chunk` is the place of the present inputs. */
 template <class Sink>
 __device__ __forceinline__ bool do_jobs(float *shared, const gradient_job *jobs, int count,
                                         int chunk, int rows, bool diverged, const Sink &sink)
 {
-    const int warps = blockDim.x / WARP, first = warps - 1 - threadIdx.x / WARP;
-    if (first >= count)
-        return named_barrier_or(2, blockDim.x, diverged);
-    int number = first;
-    auto await = [&] {
-        if (number == first)
-            diverged = named_barrier_or(2, blockDim.x, diverged);
-        return !diverged;
-    };
+    const int warps = blockDim.x / WARP;
+    int number = warps - 1 - threadIdx.x / WARP;
+    gradient_job job = jobs[min(number, count - 1)]; /* the barrier hides this load */
+    if (__syncthreads_or(diverged))
+        return true;
 #pragma unroll 1
-    do {
-        const gradient_job job = jobs[number];
+    while (number < count) {
         float *inputs = shared + job.inputs + job.in_chunk * chunk;
         if (__builtin_expect(job.strip_width != 0, false))
-            do_strip(number, job, shared + job.deltas, inputs, rows, sink, await);
+            do_strip(number, job, shared + job.deltas, inputs, rows, sink);
         else
-            do_tile(number, job, shared + job.deltas, inputs, rows, sink, await);
-    } while ((number += warps) < count);
-    return diverged;
+            do_tile(number, job, shared + job.deltas, inputs, rows, sink);
+        if ((number += warps) < count)
+            job = jobs[number];
+    }
+    return false;
 }
 
 #endif

@@ -24,18 +24,6 @@ __device__ inline void await_async_copies()
     __pipeline_wait_prior(0);
 }
 
-/* Like __syncthreads_or, but warps may reach it from different places in the code. */
-__device__ inline bool named_barrier_or(unsigned number, unsigned threads, bool mine)
-{
-    int any;
-    asm volatile("{.reg .pred p; setp.ne.s32 p, %1, 0; barrier.red.or.aligned.pred p, %2, %3, p; "
-                 "selp.s32 %0, 1, 0, p;}"
-                 : "=r"(any)
-                 : "r"(int{mine}), "r"(number), "r"(threads)
-                 : "memory");
-    return any;
-}
-
 /* Where the row at this place is stored, or -1 if there is none. */
 __device__ inline int stored_row(const wni_onchip_rows &rows, unsigned place)
 {
