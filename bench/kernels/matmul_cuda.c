@@ -73,7 +73,7 @@ static row row_of(const matmul_job *job, timing own, timing rival, bool bf16, do
                  .rival = bf16 ? "cuBLAS bf16" : "cuBLAS SGEMM",
                  .rival_seconds = rival.seconds,
                  .floor = gpu->device->machine.has.wgmma ? floor : 0, /* set for Hopper alone */
-                 .bytes = peak_flops(bf16) ? (bf16 ? 2 : 4) * (m + n) * k + 4 * m * n : 0,
+                 .bytes = peak_flops(bf16) > 0 ? (bf16 ? 2 : 4) * (m + n) * k + 4 * m * n : 0,
                  .flops = 2 * m * n * k,
                  .peak_flops = peak_flops(bf16),
                  .error = matmul_error(job, own),

@@ -41,6 +41,11 @@ static bool fits(const task *t, const char *way)
     return fused;
 }
 
+static int fewest_narrow_tasks(void)
+{
+    return machine()->shared_bytes >= 99 * 1024 ? 5 : 4;
+}
+
 /* Returns how many of the tasks fit. */
 static int assert_all_match(const task *first, const task *end, const char *way,
                             wn_engine reference, int64_t epochs, double tolerance)
@@ -62,7 +67,7 @@ TEST(a_block_matches_the_tape)
     assert_in_range(assert_all_match(small_tasks, END(small_tasks), "block", WN_EAGER, 2, 5e-5), 10,
                     15);
     assert_in_range(assert_all_match(narrow_tasks, END(narrow_tasks), "block", WN_EAGER, 1, 5e-5),
-                    5, 6);
+                    fewest_narrow_tasks(), 6);
 }
 
 TEST(blocks_that_share_a_batch_match_the_tape)
@@ -71,7 +76,7 @@ TEST(blocks_that_share_a_batch_match_the_tape)
     assert_in_range(assert_all_match(small_tasks, END(small_tasks), "blocks", WN_EAGER, 2, 5e-5),
                     10, 15);
     assert_in_range(assert_all_match(narrow_tasks, END(narrow_tasks), "blocks", WN_EAGER, 2, 5e-5),
-                    5, 6);
+                    fewest_narrow_tasks(), 6);
 }
 
 TEST(chains_match_the_tape)
@@ -102,7 +107,7 @@ TEST(two_runs_on_chip_give_the_same_bits)
     int count = 0;
     for (int way = 0; way < 3; way++)
         count += assert_all_match(narrow_tasks, END(narrow_tasks), ways[way], WN_FUSED, 5, 0);
-    assert_in_range(count, 10, 18);
+    assert_in_range(count, 2 * fewest_narrow_tasks(), 18);
 }
 
 TEST(an_epoch_of_several_launches_on_chip_matches_a_recording)

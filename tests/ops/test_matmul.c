@@ -452,7 +452,8 @@ TEST(a_matmul_runs_when_there_is_memory_only_for_its_result)
     ctx->options.uncached = false; /* the result's memory waits in the cache */
     check_transpositions(on_gpu() ? LARGE : (sizes){200, 300, 280}, 0, multiply_with_memory_full);
     check_transpositions((sizes){10, 20, 30000}, 0, multiply_with_memory_full);
-    assert_true(refusals >= 4);
+    if (!on_gpu() || ctx->device->machine.has.fast_mma) /* FFMA needs no packed operands */
+        assert_true(refusals >= 4);
 }
 
 TEST(bad_operands_are_named)
