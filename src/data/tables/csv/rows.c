@@ -239,9 +239,11 @@ static bool pack(parser *p, wni_table_page *page)
     int32_t *lines = (int32_t *)(offsets + rows * slots);
     for (size_t k = 0; k < slots; k++)
         origins[k] = 2 * WNI_LARGEST;
-    for (const double *row = p->values; row < p->values + rows * slots; row += slots)
+    for (size_t i = 0; i < rows; i++) {
+        const double *row = &p->values[i * slots];
         for (size_t k = 0; k < slots; k++)
             origins[k] = fabs(row[k]) < fabs(origins[k]) ? row[k] : origins[k];
+    }
     for (size_t i = 0; i < rows; i++) {
         for (size_t k = 0; k < slots; k++)
             offsets[i * slots + k] = (float)(p->values[i * slots + k] - origins[k]);
