@@ -27,7 +27,7 @@ static void user_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
     }
 }
 
-static wn_tensor *apply(const char *call, const wn_op *op, wn_tensors inputs, bool composable)
+static wn_tensor *apply(const char *call, const wn_op *op, wn_tensors inputs, bool first_order)
 {
     wn_context *ctx = wni_operands(call, inputs, false);
     if (!ctx)
@@ -51,19 +51,20 @@ static wn_tensor *apply(const char *call, const wn_op *op, wn_tensors inputs, bo
         wni_fail(ctx, WN_ERROR_ARGUMENT, "the op's forward function returned NULL");
     /* A handle of its own, since the function may return one of its inputs. */
     y = wni_accept(ctx, y, &wni_tensor_kind) ? wn_detach(y) : NULL;
-    y = (composable ? wni_tape_record_composable : wni_tape_record)(y, user_rule, inputs, op,
-                                                                    sizeof *op);
-    if (y && y->node && op->name)
-        y->node->name = op->name;
+    y = wni_tape_record(y, user_rule, inputs, op, sizeof *op);
+    if (y && y->node) {
+        y->node->name = op->name ? op->name : y->node->name;
+        y->node->first_order = first_order;
+    }
     return wni_end(ctx, y);
 }
 
 wn_tensor *wn_apply(const wn_op *op, wn_tensors inputs)
 {
-    return apply(__func__, op, inputs, false);
+    return apply(__func__, op, inputs, true);
 }
 
 wn_tensor *wn_apply_differentiable(const wn_op *op, wn_tensors inputs)
 {
-    return apply(__func__, op, inputs, true);
+    return apply(__func__, op, inputs, false);
 }

@@ -60,8 +60,8 @@ static void refusal_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grad
  * the tape as something that fails, by the op's name, if a gradient ever reaches it. */
 static wn_tensor *first_order_only(const wni_node *node, const wn_tensor *grad)
 {
-    wn_tensor *guarded = wni_tape_record_composable(wn_detach(grad), refusal_rule,
-                                                    WNI_LIST(node->output, node->pending), NULL, 0);
+    wn_tensor *guarded = wni_tape_record(wn_detach(grad), refusal_rule,
+                                         WN_TENSORS(node->output, node->pending), NULL, 0);
     if (guarded && guarded->node)
         guarded->node->name = node->name;
     return guarded;
@@ -73,13 +73,13 @@ static void pass_through(wni_node *node)
     wn_tensor *grads[WNI_MAX_INPUTS] = {0};
     wni_begin(ctx);
     node->output->node = node; /* a rule that reads the output must find it on the tape */
-    ctx->no_grad += !node->composable;
+    ctx->no_grad += node->first_order;
     node->rule(node, node->pending, grads);
-    ctx->no_grad -= !node->composable;
+    ctx->no_grad -= node->first_order;
     for (int i = 0; i < node->input_count; i++) {
         if (!grads[i] || !wni_wants(node, i))
             continue;
-        wn_tensor *grad = node->composable ? grads[i] : first_order_only(node, grads[i]);
+        wn_tensor *grad = node->first_order ? first_order_only(node, grads[i]) : grads[i];
         if ((grad = wni_sum_to_shape(grad, node->inputs[i])))
             wni_add_pending(node->inputs[i]->node, grad);
     }
@@ -107,8 +107,8 @@ static wn_tensor *hand_over(const wn_tensor *result, const wn_tensor *input)
     wni_begin(ctx);
     const wn_tensor *grad = input->node->pending;
     grad = grad ? grad : wn_zeros(ctx, input->shape);
-    return wni_end(ctx, wni_tape_record_composable(wn_detach(grad), handover_rule,
-                                                   WNI_LIST(grad, result), NULL, 0));
+    return wni_end(
+        ctx, wni_tape_record(wn_detach(grad), handover_rule, WN_TENSORS(grad, result), NULL, 0));
 }
 
 static bool may_start(const wn_tensor *result, wn_tensors inputs)
@@ -177,6 +177,6 @@ wn_tensor *wn_derivative(const wn_tensor *result, const wn_tensor *input)
 {
     wn_tensor *derivative = NULL;
     if (WNI_FLOATS(__func__, result, input))
-        differentiate(result, WNI_LIST(input), &derivative);
+        differentiate(result, WN_TENSORS(input), &derivative);
     return derivative;
 }

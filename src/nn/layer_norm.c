@@ -88,7 +88,7 @@ wn_tensor *wni_layer_norm(const wn_tensor *x, const wn_tensor *weight, const wn_
 {
     wn_context *ctx = x->object.ctx;
     wni_begin(ctx);
-    wni_norm_args a = arguments_of(WNI_LIST(x, weight, bias).items, activation);
+    wni_norm_args a = arguments_of(WN_TENSORS(x, weight, bias).items, activation);
     bool taped = wni_is_taped(x) || wni_is_taped(weight) || wni_is_taped(bias);
     wn_tensor *y = wni_empty(ctx, x->shape, WN_FLOAT32);
     wn_tensor *stats =
@@ -99,8 +99,8 @@ wn_tensor *wni_layer_norm(const wn_tensor *x, const wn_tensor *weight, const wn_
     if (a.rows)
         wni_launch_declared(ctx, &wni_norm_kernel, &a, WNI_AT(a.x, a.weight, a.bias),
                             WNI_AT(a.result, a.stats), 0);
-    return wni_end(ctx, wni_tape_record_composable(y, norm_rule, WNI_LIST(x, weight, bias, stats),
-                                                   &activation, sizeof activation));
+    return wni_end(ctx, wni_tape_record(y, norm_rule, WN_TENSORS(x, weight, bias, stats),
+                                        &activation, sizeof activation));
 }
 
 wn_tensor *wn_layer_norm(const wn_tensor *x, const wn_tensor *weight, const wn_tensor *bias)
@@ -109,7 +109,7 @@ wn_tensor *wn_layer_norm(const wn_tensor *x, const wn_tensor *weight, const wn_t
     int last = -1;
     if (!ctx || !wni_resolve_axis(x, &last))
         return NULL;
-    wn_tensors in = WNI_LIST(x, weight, bias);
+    wn_tensors in = WN_TENSORS(x, weight, bias);
     for (int i = WEIGHT; i <= BIAS; i++)
         if (in.items[i] && !wni_same_shape(&in.items[i]->shape, &WN_SHAPE(x->shape.dims[last])))
             wni_fail(ctx, WN_ERROR_SHAPE, "a %s of shape %s does not fit the last axis of %s",

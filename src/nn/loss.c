@@ -208,9 +208,9 @@ wn_tensor *wni_loss(const wn_tensor *outputs, const wn_tensor *targets,
     const wn_tensor *weights = wn_detach(options->class_weights);
     wn_tensor *scale = weights ? wni_view(results, WN_SCALAR, 1) : NULL;
     loss_settings settings = {rule, weights ? weights->buffer->version : 0};
-    wn_tensor *mean = wni_tape_record_composable(
-        wni_view(results, WN_SCALAR, 0), loss_rule,
-        WNI_LIST(outputs, targets, derivatives, scale, weights), &settings, sizeof settings);
+    wn_tensor *mean = wni_tape_record(wni_view(results, WN_SCALAR, 0), loss_rule,
+                                      WN_TENSORS(outputs, targets, derivatives, scale, weights),
+                                      &settings, sizeof settings);
     if (mean && mean->node) {
         mean->node->takes_null = true;
         wni_spare_last_input(mean->node);

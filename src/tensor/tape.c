@@ -33,8 +33,8 @@ void wni_spare_last_input(wni_node *node)
     node->versions = wni_node_versions(node);
 }
 
-static wn_tensor *record(wn_tensor *output, wni_rule rule, bool composable, wn_tensors inputs,
-                         const void *settings, size_t size)
+wn_tensor *wni_tape_record(wn_tensor *output, wni_rule rule, wn_tensors inputs,
+                           const void *settings, size_t size)
 {
     if (!output || output->object.ctx->status)
         return NULL;
@@ -51,7 +51,6 @@ static wn_tensor *record(wn_tensor *output, wni_rule rule, bool composable, wn_t
     node->name = ctx->call;
     node->time = ++ctx->tape_time;
     node->rule = rule;
-    node->composable = composable;
     node->input_count = inputs.count;
     for (int i = 0; i < inputs.count; i++)
         if ((node->inputs[i] = wni_hold(inputs.items[i])) && node->inputs[i]->node)
@@ -66,18 +65,6 @@ static wn_tensor *record(wn_tensor *output, wni_rule rule, bool composable, wn_t
         return NULL;
     node->versions = wni_node_versions(node);
     return output;
-}
-
-wn_tensor *wni_tape_record(wn_tensor *output, wni_rule rule, wn_tensors inputs,
-                           const void *settings, size_t size)
-{
-    return record(output, rule, false, inputs, settings, size);
-}
-
-wn_tensor *wni_tape_record_composable(wn_tensor *output, wni_rule rule, wn_tensors inputs,
-                                      const void *settings, size_t size)
-{
-    return record(output, rule, true, inputs, settings, size);
 }
 
 /* Empties a node, and lists the nodes that only it held. A tape can be too long for recursion. */

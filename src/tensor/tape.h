@@ -20,7 +20,7 @@ struct wni_node {
     uint64_t time;
     wni_rule rule;
     int input_count;
-    bool composable;  /* see wni_tape_record_composable */
+    bool first_order; /* see wni_tape_record */
     bool takes_null;  /* as the gradient 1, when wn_backward starts at this op */
     bool spares_last; /* see wni_spare_last_input */
     int64_t users;    /* ops that have been recorded on its output */
@@ -45,15 +45,14 @@ struct wni_node {
 
 /* Records that `output` came from `inputs`, if a gradient can flow to any of them, and returns it,
  * or NULL if an error stands. Call it after the launch. An input may be NULL, or something that
- * only the rule needs. `settings` are copied into the node. Asking for the op's second derivative
- * is an error that names it. */
+ * only the rule needs. `settings` are copied into the node.
+ *
+ * While ctx->differentiating, the rule must compute with ops on the tape alone, from `grad`, the
+ * inputs and the output. A saved tensor that is off the tape counts as a constant, so the rule must
+ * compute it again. An op whose rule cannot do so sets `first_order` in its output's node: asking
+ * for its second derivative is then an error that names it. */
 wn_tensor *wni_tape_record(wn_tensor *output, wni_rule rule, wn_tensors inputs,
                            const void *settings, size_t size);
-/* The same for an op with derivatives of any order. While ctx->differentiating, its rule computes
- * with ops on the tape alone, from `grad`, the inputs and the output. A saved tensor that is off
- * the tape counts as a constant, so the rule must compute it again. */
-wn_tensor *wni_tape_record_composable(wn_tensor *output, wni_rule rule, wn_tensors inputs,
-                                      const void *settings, size_t size);
 /* Lets the node's last input be overwritten, for one that wn_backward does not read. A rule that
  * reads it while differentiating must check its buffer's version itself. */
 void wni_spare_last_input(wni_node *node);

@@ -21,11 +21,8 @@ extern const wni_kind wni_tensor_kind;
 
 /* Opens an op: returns the operands' context, or NULL if the op must do nothing. The second form
  * also wants them all float32. */
-#define WNI_OPERANDS(call, ...) wni_operands(call, WNI_LIST(__VA_ARGS__), false)
-#define WNI_FLOATS(call, ...) wni_operands(call, WNI_LIST(__VA_ARGS__), true)
-#define WNI_LIST(...)                                                                              \
-    ((wn_tensors){(int)(sizeof((const wn_tensor *[]){__VA_ARGS__}) / sizeof(wn_tensor *)),         \
-                  (wn_tensor *const *)(const wn_tensor *[]){__VA_ARGS__}})
+#define WNI_OPERANDS(call, ...) wni_operands(call, WN_TENSORS(__VA_ARGS__), false)
+#define WNI_FLOATS(call, ...) wni_operands(call, WN_TENSORS(__VA_ARGS__), true)
 wn_context *wni_operands(const char *call, wn_tensors operands, bool floats);
 /* Records an error unless the tensor has this type. `role` is, say, "the labels". */
 bool wni_expect_dtype(const wn_tensor *t, wn_dtype dtype, const char *role);

@@ -76,5 +76,5 @@ wn_tensor *wn_batch_matmul(const wn_tensor *a, const wn_tensor *b,
         wni_launch_declared(ctx, &wni_implicit_gemm_kernel, &p, WNI_AT(p.first.a, p.first.b),
                             WNI_AT(p.first.c), 0);
     }
-    return wni_tape_record_composable(c, batch_matmul_rule, WNI_LIST(a, b), &o, sizeof o);
+    return wni_tape_record(c, batch_matmul_rule, WN_TENSORS(a, b), &o, sizeof o);
 }

@@ -208,7 +208,7 @@ static wn_tensor *make(wn_context *ctx, conv c, const wn_tensor *const *operands
     else if (result && c.rows)
         convolve_transposed(&c, in, result);
     wn_tensors inputs = {INPUTS, (wn_tensor *const *)in};
-    return wni_end(ctx, wni_tape_record_composable(result, conv_rule, inputs, &c, sizeof c));
+    return wni_end(ctx, wni_tape_record(result, conv_rule, inputs, &c, sizeof c));
 }
 
 static void conv_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)

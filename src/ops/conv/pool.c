@@ -95,7 +95,7 @@ static void pool_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads);
 
 static wn_tensor *record(wn_tensor *y, const wn_tensor *x, const wn_tensor *picks, settings own)
 {
-    return wni_tape_record_composable(y, pool_rule, WNI_LIST(x, picks), &own, sizeof own);
+    return wni_tape_record(y, pool_rule, WN_TENSORS(x, picks), &own, sizeof own);
 }
 
 static wn_tensor *linear_pool(const wn_tensor *x, const wn_tensor *picks, settings own)

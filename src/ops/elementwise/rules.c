@@ -158,6 +158,6 @@ wn_tensor *wni_map_op(wn_context *ctx, wni_map map)
 {
     if (!ctx)
         return NULL;
-    wn_tensors inputs = WNI_LIST(map.operands[0], map.operands[1], map.operands[2]);
-    return wni_tape_record_composable(wni_map_new(ctx, map), rule, inputs, &map, sizeof map);
+    wn_tensors inputs = WN_TENSORS(map.operands[0], map.operands[1], map.operands[2]);
+    return wni_tape_record(wni_map_new(ctx, map), rule, inputs, &map, sizeof map);
 }

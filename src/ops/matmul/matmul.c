@@ -57,8 +57,8 @@ static void composed_rule(const wni_node *node, wn_tensor *grad, wn_tensor **gra
     /* The saved sums are those of this matmul with no activation, so they go on the tape as that.
      */
     wn_tensor *before =
-        wni_tape_record_composable(wn_detach(in[BEFORE]), matmul_rule,
-                                   WNI_LIST(in[A], in[B], in[BIAS]), &options, sizeof options);
+        wni_tape_record(wn_detach(in[BEFORE]), matmul_rule, WN_TENSORS(in[A], in[B], in[BIAS]),
+                        &options, sizeof options);
     wn_tensor *z = wni_activation_backward(grad, before, node->output, activation);
     bool ta = options.transpose_a, tb = options.transpose_b;
     if (wni_wants(node, A))
@@ -177,11 +177,11 @@ static wn_tensor *matmul(const char *call, const wn_tensor *a, const wn_tensor *
     /* The tape keeps the packed operands that the rule will want, unless memory is getting short.
      */
     bool roomy = (size_t)ctx->stats.bytes < ctx->device->capacity / 4;
-    wni_tape_record_composable(c, matmul_rule,
-                               WNI_LIST(a, b, options.bias, before,
-                                        roomy && wni_is_taped(b) ? a_packed : NULL,
-                                        roomy && wni_is_taped(a) ? b_packed : NULL),
-                               &options, sizeof options);
+    wni_tape_record(c, matmul_rule,
+                    WN_TENSORS(a, b, options.bias, before,
+                               roomy && wni_is_taped(b) ? a_packed : NULL,
+                               roomy && wni_is_taped(a) ? b_packed : NULL),
+                    &options, sizeof options);
     return wni_end(ctx, c);
 }
 

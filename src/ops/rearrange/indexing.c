@@ -68,7 +68,7 @@ wn_tensor *wn_gather_rows(const wn_tensor *x, const wn_tensor *rows)
                             WNI_AT(arguments.from, arguments.indices), WNI_AT(arguments.to),
                             WNI_RAISES);
     }
-    return wni_tape_record_composable(y, gather_rule, WNI_LIST(x, rows), NULL, 0);
+    return wni_tape_record(y, gather_rule, WN_TENSORS(x, rows), NULL, 0);
 }
 
 static void scatter_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
@@ -86,7 +86,7 @@ wn_tensor *wn_scatter_rows(const wn_tensor *x, const wn_tensor *rows, int64_t co
                  wni_show(&x->shape).text);
     wn_tensor *y = wni_empty(ctx, with_rows(x, count), WN_FLOAT32);
     launch(&wni_put_kernel, y, x, rows, 0, (wni_indexed_arguments){.sums = true});
-    return wni_tape_record_composable(y, scatter_rule, WNI_LIST(x, rows), NULL, 0);
+    return wni_tape_record(y, scatter_rule, WN_TENSORS(x, rows), NULL, 0);
 }
 
 wn_status wn_assign_rows(wn_tensor *to, const wn_tensor *rows, const wn_tensor *from)
@@ -121,8 +121,7 @@ static void take_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
     wn_tensor *put = wni_empty(node->ctx, node->inputs[0]->shape, WN_FLOAT32);
     launch(&wni_put_kernel, put, grad, indices, axis,
            (wni_indexed_arguments){.per_element = true, .sums = true});
-    grads[0] =
-        wni_tape_record_composable(put, put_rule, WNI_LIST(grad, indices), &axis, sizeof axis);
+    grads[0] = wni_tape_record(put, put_rule, WN_TENSORS(grad, indices), &axis, sizeof axis);
 }
 
 wn_tensor *wn_take_along(const wn_tensor *x, const wn_tensor *indices, int axis)
@@ -138,5 +137,5 @@ wn_tensor *wn_take_along(const wn_tensor *x, const wn_tensor *indices, int axis)
                  wni_show(&indices->shape).text, wni_show(&x->shape).text, axis);
     wn_tensor *y = wni_empty(ctx, shape, x->dtype);
     launch(&wni_take_kernel, y, x, indices, axis, (wni_indexed_arguments){.per_element = true});
-    return wni_tape_record_composable(y, take_rule, WNI_LIST(x, indices), &axis, sizeof axis);
+    return wni_tape_record(y, take_rule, WN_TENSORS(x, indices), &axis, sizeof axis);
 }

@@ -29,7 +29,7 @@ wn_tensor *wn_reshape(const wn_tensor *x, wn_shape shape)
     if (count != x->count)
         wni_fail(ctx, WN_ERROR_SHAPE, "shape %s, of %" PRId64 " elements, cannot become %s",
                  wni_show(&x->shape).text, x->count, wni_show(&shape).text);
-    return wni_tape_record_composable(wni_view(x, known, 0), reshape_rule, WNI_LIST(x), NULL, 0);
+    return wni_tape_record(wni_view(x, known, 0), reshape_rule, WN_TENSORS(x), NULL, 0);
 }
 
 /* One side of a copy of floats. */
@@ -91,7 +91,7 @@ static void slice_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
     }
     wn_tensor *padded = wn_zeros(node->ctx, node->inputs[0]->shape);
     copy_entries(padded, at.start, grad, 0, at.axis, length);
-    grads[0] = wni_tape_record_composable(padded, pad_rule, WNI_LIST(grad), &at, sizeof at);
+    grads[0] = wni_tape_record(padded, pad_rule, WN_TENSORS(grad), &at, sizeof at);
 }
 
 wn_tensor *wn_slice(const wn_tensor *x, int axis, int64_t start, int64_t stop)
@@ -112,7 +112,7 @@ wn_tensor *wn_slice(const wn_tensor *x, int axis, int64_t start, int64_t stop)
     if (axis > 0)
         copy_entries(y, 0, x, start, axis, stop - start);
     slice_settings at = {axis, start};
-    return wni_tape_record_composable(y, slice_rule, WNI_LIST(x), &at, sizeof at);
+    return wni_tape_record(y, slice_rule, WN_TENSORS(x), &at, sizeof at);
 }
 
 static void transpose_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
@@ -159,7 +159,7 @@ wn_tensor *wn_transpose(const wn_tensor *x, int axis_a, int axis_b)
     wn_tensor *y = wni_empty(ctx, shape, x->dtype);
     if (y && y->count)
         transpose_into(y, x, axes[0], axes[1]);
-    return wni_tape_record_composable(y, transpose_rule, WNI_LIST(x), axes, sizeof axes);
+    return wni_tape_record(y, transpose_rule, WN_TENSORS(x), axes, sizeof axes);
 }
 
 static void expand_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
@@ -175,7 +175,7 @@ wn_tensor *wn_expand(const wn_tensor *x, wn_shape shape)
         return NULL;
     wn_tensor *y = wni_empty(ctx, shape, x->dtype);
     wni_copy_into(y, x);
-    return wni_tape_record_composable(y, expand_rule, WNI_LIST(x), NULL, 0);
+    return wni_tape_record(y, expand_rule, WN_TENSORS(x), NULL, 0);
 }
 
 /* A node has room for only a few inputs, so the parts are recorded in a chain: input 0 of each link
@@ -213,6 +213,6 @@ wn_tensor *wn_concat(wn_tensors parts, int axis)
         copy_entries(y, at.start, parts.items[i], 0, axis, parts.items[i]->shape.dims[axis]);
     at.start = 0;
     for (int i = 0; y && i < parts.count; at.start += parts.items[i++]->shape.dims[axis])
-        y = wni_tape_record_composable(y, concat_rule, WNI_LIST(y, parts.items[i]), &at, sizeof at);
+        y = wni_tape_record(y, concat_rule, WN_TENSORS(y, parts.items[i]), &at, sizeof at);
     return y;
 }

@@ -156,8 +156,7 @@ static wn_tensor *sum(const char *call, const wn_tensor *x, int axis, bool mean)
     if (!open_reduction(call, x, axis, WNI_FOLD_SUM, &r))
         return NULL;
     r.divisor = mean ? (double)r.span.length : 1;
-    return wni_tape_record_composable(reduce(x, &r, NULL, WN_FLOAT32), sum_rule, WNI_LIST(x), &r,
-                                      sizeof r);
+    return wni_tape_record(reduce(x, &r, NULL, WN_FLOAT32), sum_rule, WN_TENSORS(x), &r, sizeof r);
 }
 
 wn_tensor *wn_sum(const wn_tensor *x, int axis)
@@ -194,8 +193,7 @@ wn_tensor *wn_variance(const wn_tensor *x, int axis, int correction)
     r.fold = WNI_FOLD_SQUARES;
     r.divisor = (double)wni_max(0, r.span.length - correction);
     wn_tensor *y = reduce(x, &r, mean, WN_FLOAT32);
-    return wni_end(ctx,
-                   wni_tape_record_composable(y, variance_rule, WNI_LIST(x, mean), &r, sizeof r));
+    return wni_end(ctx, wni_tape_record(y, variance_rule, WN_TENSORS(x, mean), &r, sizeof r));
 }
 
 static void extremum_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
@@ -217,8 +215,7 @@ static wn_tensor *extremum(const char *call, const wn_tensor *x, int axis, float
     if (!open_reduction(call, x, axis, WNI_FOLD_MAX, &r))
         return NULL;
     r.sign = sign;
-    return wni_tape_record_composable(reduce(x, &r, NULL, dtype), extremum_rule, WNI_LIST(x), &r,
-                                      sizeof r);
+    return wni_tape_record(reduce(x, &r, NULL, dtype), extremum_rule, WN_TENSORS(x), &r, sizeof r);
 }
 
 wn_tensor *wn_max(const wn_tensor *x, int axis)

@@ -86,8 +86,8 @@ static wn_tensor *softmax(const char *call, const wn_tensor *x, int axis, bool l
                             WNI_USES_MAILBOX);
         wni_buffer_release(scratch);
     }
-    return wni_tape_record_composable(y, logarithm ? log_softmax_rule : softmax_rule, WNI_LIST(x),
-                                      &span, sizeof span);
+    return wni_tape_record(y, logarithm ? log_softmax_rule : softmax_rule, WN_TENSORS(x), &span,
+                           sizeof span);
 }
 
 wn_tensor *wn_softmax(const wn_tensor *x, int axis)

@@ -110,7 +110,7 @@ wn_tensor *wn_cumsum(const wn_tensor *x, int axis, const wn_cumsum_options *opti
     bool as_rows = wni_on_gpu(ctx) && span.inner > 1 && span.length > WNI_SCAN_SHORT &&
                    span.outer * span.inner < WNI_SCAN_MANY;
     wn_tensor *y = (as_rows ? scan_as_rows : scan)(x, span, settings.options);
-    return wni_tape_record_composable(y, cumsum_rule, WNI_LIST(x), &settings, sizeof settings);
+    return wni_tape_record(y, cumsum_rule, WN_TENSORS(x), &settings, sizeof settings);
 }
 
 static void compact_cpu(const void *arguments, const wni_machine *machine)
