@@ -126,13 +126,16 @@ static void expect_same_settings(const wni_run *run, json_t *training)
     }
 }
 
-static bool same_columns(const wni_columns *a, const wni_columns *b)
+/* Laxer than wni_preprocessing_same, since the checksum has vouched for the features. A constant
+ * column is muted, and in the files of release 0.1.0 has the scale 1. */
+static bool same_columns(const wni_columns *now, const wni_columns *then)
 {
-    bool same = a->count == b->count;
-    for (int64_t i = 0; same && i < a->count; i++) {
-        const wni_column *x = &a->items[i], *y = &b->items[i];
+    bool same = now->count == then->count;
+    for (int64_t i = 0; same && i < now->count; i++) {
+        const wni_column *x = &now->items[i], *y = &then->items[i];
         same = strcmp(x->name, y->name) == 0 && x->category_count == y->category_count &&
-               (x->category_count || (x->offset == y->offset && x->scale == y->scale));
+               (x->category_count || x->scale == WNI_MUTED_SCALE ||
+                (x->offset == y->offset && x->scale == y->scale));
         for (int64_t k = 0; same && k < x->category_count; k++)
             same = strcmp(x->categories[k], y->categories[k]) == 0;
     }

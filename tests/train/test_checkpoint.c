@@ -311,6 +311,21 @@ TEST(a_table_in_other_units_or_with_other_names_is_other_data)
     assert_int_equal(train_on_table("x;label\r\n0;a\r\n1;a\r\n2;b\r\n3;b\r\n", 2), WN_OK);
 }
 
+/* In the files of that release, a constant column has the scale 1, and not 1e300. */
+TEST(a_table_with_a_constant_column_resumes_from_release_0_1_0)
+{
+    const char *const table = "x,label\n7,a\n7,a\n7,b\n7,b\n";
+    train_on_table(table, 1);
+    size_t size;
+    char *content = content_of(scratch_path("checkpoint"), &size);
+    char *scale = strstr(content + 8, "e300");
+    assert_non_null(scale);
+    scale[1] = '0';
+    put_file("checkpoint", content, size);
+    assert_int_equal(train_on_table(table, 2), WN_OK);
+    assert_int_equal(wn_history_of(model).count, 1);
+}
+
 /* The kept file is of this run, after 5 of its 9 steps. */
 static wn_fit_result convolve(const char *checkpoint)
 {
