@@ -1,5 +1,4 @@
-/* Early stopping: a copy of all that a run trains, from its epoch with the lowest validation loss.
- */
+/* Early stopping: a copy of all that a run trains, from its epoch of lowest validation loss. */
 #include <stdlib.h>
 
 #include "train/run.h"

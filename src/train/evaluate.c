@@ -1,8 +1,10 @@
-/* Measuring a model on a data set. The sums stay on the device until the last batch is done. */
+/* Running a model on a data set, a batch at a time. The results stay on the device until the last
+ * batch is done. */
 #include <inttypes.h>
 
 #include "data/preprocessing.h"
-#include "train/run.h"
+#include "engines/tape/step.h"
+#include "train/evaluate.h"
 
 /* The rows at a time, fewer if a layer's output would then be over 64 MiB. */
 static int64_t default_batch(const wn_model *model)
@@ -10,7 +12,7 @@ static int64_t default_batch(const wn_model *model)
     return wni_max(1, wni_min(4096, (1 << 24) / wni_widest_row(model)));
 }
 
-bool wni_settle_task(const wn_model *model, const wn_dataset *data, wn_loss_options *loss)
+static bool takes_rows(const wn_model *model, const wn_dataset *data)
 {
     wn_context *ctx = model->object.ctx;
     if (!wni_accept(ctx, data, &wni_dataset_kind))
@@ -21,11 +23,27 @@ bool wni_settle_task(const wn_model *model, const wn_dataset *data, wn_loss_opti
                  model->inputs, data->features);
         return false;
     }
-    if (!wni_takes_inputs(model, data->inputs))
+    return wni_takes_inputs(model, data->inputs);
+}
+
+/* Opens a call that runs a model on a data set. NULL unless they suit each other. */
+static wn_context *enter(const char *call, const wn_model *model, const wn_dataset *data)
+{
+    wn_context *ctx =
+        model ? wni_enter(call, model, &wni_model_kind) : wni_enter(call, data, &wni_dataset_kind);
+    bool usable = ctx && wni_accept(ctx, model, &wni_model_kind) && model &&
+                  takes_rows(model, data) &&
+                  wni_preprocessing_expect(ctx, model->preprocessing, data->preprocessing);
+    return usable ? ctx : NULL;
+}
+
+bool wni_settle_task(const wn_model *model, const wn_dataset *data, wn_loss_options *loss)
+{
+    if (!takes_rows(model, data))
         return false;
     if (data->preprocessing && data->preprocessing->targets.count &&
         loss->kind == WN_BINARY_CROSS_ENTROPY)
-        wni_fail(ctx, WN_ERROR_ARGUMENT,
+        wni_fail(model->object.ctx, WN_ERROR_ARGUMENT,
                  "binary cross-entropy needs targets from 0 to 1, and a file's are classes or are "
                  "standardised; for two classes, use two outputs and the default loss");
     int64_t stored = data->targets->shape.dims[0];
@@ -55,20 +73,18 @@ static wn_tensor *predict_rows(const wn_model *model, const wn_dataset *data, in
                                int64_t rows)
 {
     wn_tensor *inputs = wni_rows_of(data, data->inputs, start, rows);
-    return wn_predict(model, wn_reshape(inputs, WN_SHAPE(rows, data->features)));
+    wn_tensor *outputs = wn_predict(model, wn_reshape(inputs, WN_SHAPE(rows, data->features)));
+    return wn_reshape(outputs, WN_SHAPE(rows, model->outputs));
 }
 
 wn_metrics wn_evaluate(const wn_model *model, const wn_dataset *data,
                        const wn_evaluate_options *options)
 {
-    wn_context *ctx = model ? wni_enter(__func__, model, &wni_model_kind)
-                            : wni_enter(__func__, data, &wni_dataset_kind);
+    wn_context *ctx = enter(__func__, model, data);
     wn_evaluate_options o = options ? *options : (wn_evaluate_options){0};
     if (ctx && o.batch < 0)
         wni_fail(ctx, WN_ERROR_ARGUMENT, "batch is %" PRId64 "; give 1 or more", o.batch);
-    if (!ctx || !wni_accept(ctx, model, &wni_model_kind) || !model ||
-        !wni_settle_task(model, data, &o.loss) ||
-        !wni_preprocessing_expect(ctx, model->preprocessing, data->preprocessing))
+    if (!ctx || !wni_settle_task(model, data, &o.loss))
         return (wn_metrics){NAN, NAN};
 
     wni_buffer *accumulator = wni_buffer_new(ctx, sizeof(wni_accumulator));
@@ -86,16 +102,38 @@ wn_metrics wn_evaluate(const wn_model *model, const wn_dataset *data,
     return metrics;
 }
 
+wn_tensor *wni_outputs_for(const wn_model *model, const wn_dataset *data)
+{
+    wn_context *ctx = data->object.ctx;
+    wn_tensor *outputs = wni_empty(ctx, WN_SHAPE(data->rows, model->outputs), WN_FLOAT32);
+    int64_t batch = default_batch(model);
+    for (int64_t start = 0; start < data->rows && !ctx->status; start += batch) {
+        int64_t rows = wni_min(batch, data->rows - start);
+        wni_begin(ctx);
+        wn_assign(wn_slice(outputs, 0, start, start + rows),
+                  predict_rows(model, data, start, rows));
+        wni_end(ctx, NULL);
+    }
+    return outputs;
+}
+
+wn_scores wn_score(const wn_model *model, const wn_dataset *data)
+{
+    wn_context *ctx = enter(__func__, model, data);
+    if (!ctx)
+        return wni_no_scores;
+    wni_begin(ctx);
+    wn_scores scores = wn_score_outputs(wni_outputs_for(model, data), data);
+    wni_end(ctx, NULL);
+    return scores;
+}
+
 /* Each row's prediction, coded one-hot, is added to the row of its label. */
 wn_tensor *wn_confusion(const wn_model *model, const wn_dataset *data)
 {
-    wn_context *ctx = model ? wni_enter(__func__, model, &wni_model_kind)
-                            : wni_enter(__func__, data, &wni_dataset_kind);
-    if (!ctx || !wni_accept(ctx, model, &wni_model_kind) || !model ||
-        !wni_accept(ctx, data, &wni_dataset_kind) ||
-        !wni_expect_dtype(data->targets, WN_INT32, "the data set's class labels") ||
-        !wni_settle_task(model, data, &(wn_loss_options){0}) ||
-        !wni_preprocessing_expect(ctx, model->preprocessing, data->preprocessing))
+    wn_context *ctx = enter(__func__, model, data);
+    if (!ctx || !wni_expect_dtype(data->targets, WN_INT32, "the data set's class labels") ||
+        !wni_settle_task(model, data, &(wn_loss_options){0}))
         return NULL;
     wni_begin(ctx);
     wni_check_labels(data, model->outputs);

@@ -101,7 +101,7 @@ static wn_epoch run_epoch(wni_run *run, int64_t last, wni_progress *progress)
     while (run->step < end && !ctx->status) {
         run->step += run->running.engine->queue(&run->training, run->running.state, run->step,
                                                 wni_min(at_once, end - run->step));
-        wni_progress_step(progress, run->step);
+        wni_progress_step(progress);
     }
     int64_t rows = wni_min((end - (number - 1) * epoch_steps) * run->order.batch, run->data->rows);
     wni_pool_metrics(run);

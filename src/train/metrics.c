@@ -2,15 +2,12 @@
  * so the outputs come to the host. */
 #include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "data/preprocessing.h"
-#include "train/metrics.h"
+#include "train/evaluate.h"
 
-enum { ROWS_AT_ONCE = 1 << 13 };
-
-static const wn_scores NONE = {0, NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN};
+const wn_scores wni_no_scores = {0, NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN};
 
 typedef struct {
     int64_t rows, width;
@@ -95,6 +92,8 @@ static void score_classes(wn_context *ctx, const answers *a, wn_scores *s)
     }
     s->accuracy /= (double)a->rows, s->log_loss /= (double)a->rows, s->auc /= ranked;
     s->f1 /= occurring, s->precision /= occurring, s->recall /= occurring;
+    if (isnan(s->log_loss)) /* an output is NaN, so its row has neither a guess nor a rank */
+        *s = wni_no_scores;
     free(classes);
     free(scratch);
 }
@@ -133,7 +132,7 @@ wn_scores wn_score_outputs(const wn_tensor *outputs, const wn_dataset *data)
     wn_context *ctx = wni_enter(__func__, data, &wni_dataset_kind);
     if (!ctx || !wni_accept(ctx, outputs, &wni_tensor_kind) ||
         !wni_expect_dtype(outputs, WN_FLOAT32, "the outputs"))
-        return NONE;
+        return wni_no_scores;
     bool classes = data->targets->dtype == WN_INT32;
     answers a = {.rows = data->rows, .width = outputs->count / data->rows};
     if (outputs->shape.rank != 2 || outputs->shape.dims[0] != a.rows ||
@@ -141,59 +140,22 @@ wn_scores wn_score_outputs(const wn_tensor *outputs, const wn_dataset *data)
         wni_fail(ctx, WN_ERROR_SHAPE,
                  "the outputs have shape %s; give %" PRId64 " rows, with a column for each %s",
                  wni_show(&outputs->shape).text, a.rows, classes ? "class" : "target");
-        return NONE;
+        return wni_no_scores;
     }
     wni_begin(ctx);
     a.outputs = download(ctx, classes ? wn_log_softmax(wn_detach(outputs), 1) : outputs);
     a.targets = download(ctx, wn_cast(wn_targets(data), WN_FLOAT32));
     wni_end(ctx, NULL);
-    wn_scores s = NONE;
-    s.rows = a.rows;
+    wn_scores s = wni_no_scores;
     bool have_both = a.outputs && a.targets && !ctx->status;
     if (have_both && classes)
         score_classes(ctx, &a, &s);
     else if (have_both)
         score_numbers(&a, data->preprocessing, &s);
+    s.rows = a.rows;
     free(a.outputs);
     free(a.targets);
-    return ctx->status ? NONE : s;
-}
-
-wn_tensor *wni_outputs_for(const wn_model *model, const wn_dataset *data)
-{
-    wn_context *ctx = data->object.ctx;
-    wn_tensor *outputs = wni_empty(ctx, WN_SHAPE(data->rows, model->outputs), WN_FLOAT32);
-    for (int64_t start = 0; start < data->rows && !ctx->status; start += ROWS_AT_ONCE) {
-        int64_t rows = wni_min(ROWS_AT_ONCE, data->rows - start);
-        wni_begin(ctx);
-        wn_tensor *x = wn_reshape(wni_rows_of(data, data->inputs, start, rows), WN_SHAPE(rows, -1));
-        wn_assign(wn_slice(outputs, 0, start, start + rows), wn_predict(model, x));
-        wni_end(ctx, NULL);
-    }
-    return outputs;
-}
-
-wn_scores wn_score(const wn_model *model, const wn_dataset *data)
-{
-    wn_context *ctx = model ? wni_enter(__func__, model, &wni_model_kind)
-                            : wni_enter(__func__, data, &wni_dataset_kind);
-    if (!ctx || !wni_accept(ctx, model, &wni_model_kind) || !model ||
-        !wni_accept(ctx, data, &wni_dataset_kind) ||
-        !wni_preprocessing_expect(ctx, model->preprocessing, data->preprocessing))
-        return NONE;
-    wni_begin(ctx);
-    wn_scores s = wn_score_outputs(wni_outputs_for(model, data), data);
-    wni_end(ctx, NULL);
-    return s;
-}
-
-void wni_print_scores(const wn_model *model, const wn_dataset *data)
-{
-    wn_scores s = wn_score(model, data);
-    if (!isnan(s.rmse))
-        fprintf(stderr, "  RMSE %#.5g  MAE %#.5g  R^2 %.4f", s.rmse, s.mae, s.r2);
-    else if (!isnan(s.auc))
-        fprintf(stderr, "  AUC %.4f  F1 %.4f  recall %.4f", s.auc, s.f1, s.recall);
+    return ctx->status ? wni_no_scores : s;
 }
 
 wn_tensor *wn_balanced_weights(const wn_dataset *data)

@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "train/metrics.h"
 #include "train/run.h"
 
 enum { BAR = 40 };
@@ -14,20 +13,16 @@ wni_progress wni_progress_start(const wni_run *run)
     if (shown)
         fprintf(stderr, "training on %s (%s), %s\n", wn_device(run->ctx), wn_device_name(run->ctx),
                 wn_engine_name(run->running.engine->kind));
-    return (wni_progress){run,
-                          shown,
-                          shown && isatty(STDERR_FILENO),
-                          run->options.epochs,
-                          wni_epoch_steps(&run->order),
-                          0};
+    return (wni_progress){run, shown, shown && isatty(STDERR_FILENO), 0};
 }
 
-void wni_progress_step(wni_progress *progress, int64_t step)
+void wni_progress_step(wni_progress *progress)
 {
     if (!progress->on_terminal || wni_seconds() - progress->drawn_at < 0.1)
         return;
     progress->drawn_at = wni_seconds();
-    double done = (double)step / (double)(progress->epochs * progress->epoch_steps);
+    const wni_run *run = progress->run;
+    double done = (double)run->step / (double)(run->options.epochs * wni_epoch_steps(&run->order));
     char bar[BAR + 1] = {0};
     for (int i = 0; i < BAR; i++)
         bar[i] = i < done * BAR ? '#' : '.';
@@ -48,18 +43,37 @@ static void print_metrics(const char *name, wn_metrics metrics)
         fprintf(stderr, "  accuracy %.2f%%", 100 * metrics.accuracy);
 }
 
+/* The scores are those of classes, or of outputs that estimate the targets themselves. */
+static bool has_scores(const wni_run *run)
+{
+    wn_loss_kind kind = run->options.loss.kind;
+    if (kind == WN_CROSS_ENTROPY)
+        return run->model->outputs > 1;
+    return kind != WN_BINARY_CROSS_ENTROPY &&
+           run->model->outputs == wn_output_width(run->options.validation);
+}
+
+static void print_scores(wn_scores s)
+{
+    if (!isnan(s.rmse))
+        fprintf(stderr, "  RMSE %#.5g  MAE %#.5g  R^2 %.4f", s.rmse, s.mae, s.r2);
+    else if (!isnan(s.auc))
+        fprintf(stderr, "  AUC %.4f  F1 %.4f  recall %.4f", s.auc, s.f1, s.recall);
+}
+
 void wni_progress_epoch(wni_progress *progress, const wn_epoch *epoch)
 {
     if (!progress->shown)
         return;
     wni_progress_clear(progress);
     progress->drawn_at = 0;
-    int digits = snprintf(NULL, 0, "%" PRId64, progress->epochs);
-    fprintf(stderr, "epoch %*" PRId64 "/%" PRId64, digits, epoch->number, progress->epochs);
+    const wni_run *run = progress->run;
+    const wn_fit_options *o = &run->options;
+    int digits = snprintf(NULL, 0, "%" PRId64, o->epochs);
+    fprintf(stderr, "epoch %*" PRId64 "/%" PRId64, digits, epoch->number, o->epochs);
     print_metrics("", epoch->training);
     print_metrics("validation ", epoch->validation);
-    const wni_run *run = progress->run;
-    if (run->options.show_scores && run->options.validation)
-        wni_print_scores(run->model, run->options.validation);
+    if (o->show_scores && o->validation && has_scores(run))
+        print_scores(wn_score(run->model, o->validation));
     fprintf(stderr, "  %.1f us/step\n", 1e6 * epoch->seconds / (double)epoch->steps);
 }

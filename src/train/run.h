@@ -4,6 +4,7 @@
 
 #include "engines/ranks.h"
 #include "engines/tape/step.h"
+#include "train/evaluate.h"
 
 typedef struct {
     struct json_t *settings; /* NULL if the run has no checkpoint */
@@ -13,10 +14,10 @@ typedef struct {
 
 /* For early stopping: the whole epoch with the lowest validation loss so far. */
 typedef struct {
+    /* The model's parameters, then the optimizer's other tensors; NULL if not asked for. */
     struct {
         wn_tensor *live, *copy;
-    } * kept; /* the model's parameters, then the optimizer's other tensors; NULL if not asked for
-               */
+    } * kept;
     int count;
     int64_t epoch; /* 0 before the first */
     double loss;
@@ -75,24 +76,16 @@ void wni_keep_if_best(wni_best *best, const wn_epoch *epoch);
 /* Puts the best values back, and returns their epoch, or 0. */
 int64_t wni_best_end(wn_context *ctx, wni_best *best);
 
+/* ---- checkpoint.c. The last three do nothing for a run without one. ---- */
+
 /* A running CRC-32 of tensors, which may be NULL. It waits. */
 uint64_t wni_checksum(uint64_t sum, const wn_tensor *t);
-
-/* ---- checkpoint.c. These do nothing for a run without one. ---- */
 
 /* If the file exists, puts the model, the optimizer, the position and `last` back as they were. */
 void wni_checkpoint_open(wni_run *run, wn_epoch *last);
 /* Writes the file if it is behind the run, and if that is due or the run is at its end. */
 void wni_checkpoint_write(wni_run *run, const wn_epoch *last, bool at_end);
 void wni_checkpoint_close(wni_run *run);
-
-/* ---- evaluate.c ---- */
-
-/* Checks that a model fits a data set, and settles the loss's options. */
-bool wni_settle_task(const wn_model *model, const wn_dataset *data, wn_loss_options *loss);
-/* The means of an accumulator of this many rows. The second waits for one on the device. */
-wn_metrics wni_metrics_of(wni_accumulator sums, wn_loss_kind kind, int64_t rows);
-wn_metrics wni_read_metrics(wni_buffer *accumulator, wn_loss_kind kind, int64_t rows);
 
 /* ---- ranks.c, for a context that is one of several ranks ---- */
 
@@ -107,12 +100,11 @@ bool wni_all_go_on(wn_context *ctx, bool go_on);
 typedef struct {
     const wni_run *run;
     bool shown, on_terminal;
-    int64_t epochs, epoch_steps;
     double drawn_at;
 } wni_progress;
 
 wni_progress wni_progress_start(const wni_run *run);
-void wni_progress_step(wni_progress *progress, int64_t step);
+void wni_progress_step(wni_progress *progress);
 void wni_progress_epoch(wni_progress *progress, const wn_epoch *epoch);
 void wni_progress_clear(const wni_progress *progress);
 

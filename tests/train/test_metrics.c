@@ -65,3 +65,41 @@ TEST(balanced_weights_give_each_class_the_same_total)
     assert_values(wn_balanced_weights(labelled((int32_t[]){0, 0, 0, 1, 2, 2}, 6)), 1e-6, 2 / 3.0, 2,
                   1);
 }
+
+TEST(outputs_that_are_nan_get_no_score)
+{
+    const float chances[] = {.9f, .1f, NAN, NAN, NAN, NAN};
+    wn_scores s = scores_of(chances, (int32_t[]){1, 0, 0}, 3, 2);
+    assert_true(s.rows == 3 && isnan(s.auc) && isnan(s.accuracy) && isnan(s.f1));
+}
+
+TEST(images_with_their_axes_in_another_order_are_refused)
+{
+    wn_model *net = wn_sequential_shaped(ctx, WN_SHAPE(4, 4, 3));
+    wn_append_flatten(net);
+    wn_append_dense(net, 2);
+    wn_tensor *channels_first = wn_ones(ctx, WN_SHAPE(5, 3, 4, 4));
+    wn_score(net, wn_dataset_from(channels_first, wn_integers(ctx, WN_SHAPE(5), 0, 2)));
+    assert_error(WN_ERROR_SHAPE, "(height, width, channels)");
+}
+
+TEST(scoring_a_wide_model_takes_no_more_memory_than_evaluating_it)
+{
+    wn_model *net = wn_mlp(ctx, WN_SHAPE(1, 1 << 14, 1), WN_RELU);
+    wn_tensor *x = wn_ones(ctx, WN_SHAPE(3000, 1));
+    wn_dataset *data = wn_dataset_from(x, x);
+    double loss = wn_evaluate(net, data, NULL).loss;
+    int64_t peak = wn_stats_of(ctx).peak_bytes;
+    assert_near(wn_score(net, data).rmse, sqrt(loss), 1e-4);
+    assert_in_range(wn_stats_of(ctx).peak_bytes, peak, peak + (1 << 25));
+}
+
+TEST(a_model_whose_rows_of_outputs_have_several_axes_is_scored)
+{
+    wn_model *net = wn_sequential_shaped(ctx, WN_SHAPE(3, 3, 1));
+    wn_append_conv2d(net, 2, 3, NULL);
+    wn_dataset *data = wn_dataset_from(wn_normal(ctx, WN_SHAPE(9, 3, 3, 1), 0, 1),
+                                       wn_integers(ctx, WN_SHAPE(9), 0, 2));
+    assert_near(wn_score(net, data).log_loss, wn_evaluate(net, data, NULL).loss, 1e-6);
+    assert_values(wn_sum(wn_confusion(net, data), WN_ALL), 0, 9);
+}

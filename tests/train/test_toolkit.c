@@ -283,6 +283,15 @@ TEST(an_own_loss_may_take_targets_of_another_width)
     assert_error(WN_ERROR_ARGUMENT, "class labels must be int32");
 }
 
+TEST(show_scores_passes_over_outputs_that_have_none)
+{
+    wn_tensor *x = wn_zeros(ctx, WN_SHAPE(4, 1));
+    wn_dataset *data = wn_dataset_from(x, x);
+    wn_model *net = wn_mlp(ctx, WN_SHAPE(1, 2), WN_RELU);
+    wn_fit_options options = {2, 4, {.function = gaussian}, data, .show_scores = true};
+    assert_int_equal(wn_fit(net, sgd_of(net, 0), data, &options).status, WN_OK);
+}
+
 TEST(evaluation_counts_every_row_whatever_the_batch)
 {
     wn_tensor *x = wn_normal(ctx, WN_SHAPE(10000, 13), 0, 1),

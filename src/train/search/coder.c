@@ -10,7 +10,7 @@
 #include <stdlib.h>
 
 #include "nn/model.h"
-#include "train/metrics.h"
+#include "train/evaluate.h"
 #include "train/search/coder.h"
 
 enum { SAMPLE_ROWS = 1 << 15, MOST_INPUTS = 1024, MOST_STEPS = 48, ROWS_A_STEP = 64 };

@@ -9,7 +9,7 @@
 #include "data/folds.h"
 #include "data/preprocessing.h"
 #include "ops/elementwise/activation.h"
-#include "train/metrics.h"
+#include "train/evaluate.h"
 #include "train/search/coder.h"
 #include "warpnet/many.h"
 
@@ -310,7 +310,7 @@ static void run_search(search *s, wn_search_result *result)
 wn_search_result wn_search(const wn_dataset *data, const wn_search_options *options)
 {
     wn_context *ctx = wni_enter(__func__, data, &wni_dataset_kind);
-    wn_search_result result = {.cross_validated = wn_score_outputs(NULL, NULL)};
+    wn_search_result result = {.cross_validated = wni_no_scores};
     if (!ctx)
         return result;
     search s = {ctx, data, .options = options ? *options : (wn_search_options){0}};
