@@ -55,4 +55,9 @@ TEST(a_search_can_be_stopped_or_refused)
     assert_true(found.model && found.settings < 500);
     assert_null(wn_search(stairs(4), NULL).model);
     assert_error(WN_ERROR_ARGUMENT, "cannot make 5 folds of 4 rows");
+    wn_search(stairs(50), &(wn_search_options){.epochs = INT64_MAX, .quiet = true});
+    assert_error(WN_ERROR_ARGUMENT, "at most 2^31 - 1 epochs");
+    wn_tensor *zeros = wn_integers(ctx, WN_SHAPE(50), 0, 1);
+    wn_search(wn_dataset_from(wn_inputs(stairs(50)), zeros), &brief);
+    assert_error(WN_ERROR_VALUE, "two or more classes");
 }

@@ -85,7 +85,7 @@ static trial settings_of(const search *s, int i)
                .dropout = 0.05f * floorf(7 * (float)pow(coordinate(i, 2), 1.5))};
     /* What matters is how often the decay would shrink a weight by e over the run. */
     double steps =
-        (double)(s->options.epochs * wni_ceil_div(s->folds->training[0]->rows, s->batch));
+        (double)s->options.epochs * (double)wni_ceil_div(s->folds->training[0]->rows, s->batch);
     t.weight_decay = (float)fmin(between(0.6, 12, coordinate(i, 0)) / (steps / 2), 0.1) / t.lr;
     return t;
 }
@@ -322,6 +322,8 @@ wn_search_result wn_search(const wn_dataset *data, const wn_search_options *opti
     s.outputs = wn_output_width(data);
     s.loss = (wn_loss_options){.kind = data->targets->dtype == WN_INT32 ? WN_CROSS_ENTROPY : WN_MSE,
                                .class_weights = s.options.class_weights};
+    if (s.loss.kind == WN_CROSS_ENTROPY && s.outputs < 2)
+        wni_fail(ctx, WN_ERROR_VALUE, "no label is above 0; give two or more classes, from 0");
     run_search(&s, &result);
     for (int i = 0; s.trials && i < s.tried; i++)
         free(s.trials[i].networks);
