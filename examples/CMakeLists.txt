@@ -25,7 +25,6 @@ endforeach()
 
 # The same program for mpirun: only the line of cli.c that opens the context differs.
 if(TARGET warpnet_mpi)
-  get_target_property(support example_support SOURCES)
   add_executable(mlp_mnist_mpi mlp_mnist.c ${support})
   set_target_properties(mlp_mnist_mpi PROPERTIES LINKER_LANGUAGE C)
   target_compile_definitions(mlp_mnist_mpi PRIVATE WITH_MPI)

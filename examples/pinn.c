@@ -6,7 +6,6 @@
  * The loss is the equation's residual at random points, so it holds the network's own derivatives.
  * A point is the row (x, 2 t - 1), which puts both inputs between -1 and 1. */
 #include <math.h>
-#include <time.h>
 
 #include "support/cli.h"
 
@@ -109,13 +108,6 @@ static wn_model *new_network(wn_context *ctx, wn_shape hidden)
     return net;
 }
 
-static double now(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
-
 int main(int argc, char **argv)
 {
     wn_shape hidden = WN_SHAPE(48, 48, 48, 48, 48);
@@ -138,14 +130,14 @@ int main(int argc, char **argv)
     wn_optimizer *adam =
         wn_adamw(wn_parameters(net), &(wn_adamw_options){.lr = lr, .beta2 = 0.99f});
     wn_recording *step = record_step(ctx, net, adam, points);
-    double began = now();
+    double began = cli_seconds();
     for (int i = 0; i < steps && !wn_error(ctx); i++) {
         double warmup = fmin(1, (i + 1.0) / WARMUP_STEPS), cosine = 0.5 + 0.5 * cos(PI * i / steps);
         wn_set_lr(adam, (float)(lr * warmup * cosine * cosine));
         wn_replay(step);
     }
     if (!wn_wait(ctx)) {
-        double seconds = now() - began;
+        double seconds = cli_seconds() - began;
         printf("%d steps took %.1f s on %s\n", steps, seconds, wn_device_name(ctx));
         cli_json_number(&app, "train_seconds", seconds);
         report(&app, ctx, net, picture);

@@ -2,9 +2,7 @@
  * well each did. The problem is to learn sin(3 a) * b + c * c from noisy samples. */
 #include <math.h>
 #include <stdlib.h>
-#include <time.h>
 
-#include "support/cli.h"
 #include "support/pictures.h"
 
 enum { ROWS = 1280, NARROWEST = 4, WIDEST = 64 };
@@ -135,13 +133,6 @@ static void draw(FILE *svg, const void *results)
     fputs("</g>\n", svg);
 }
 
-static double now(void)
-{
-    struct timespec t;
-    clock_gettime(CLOCK_MONOTONIC, &t);
-    return (double)t.tv_sec + 1e-9 * (double)t.tv_nsec;
-}
-
 static void report(cli *app, const grid *g, int diverged, double seconds)
 {
     int best = (int)(g->best - g->runs);
@@ -179,11 +170,11 @@ int main(int argc, char **argv)
     wn_context *ctx = cli_open(&app);
     wn_dataset *data = wn_fold(make_problem(ctx), 0, NULL); /* a fifth is held out */
     wn_wait(ctx);
-    double began = now();
+    double began = cli_seconds();
     train(ctx, &g, data, epochs);
     int diverged = find_best(&g);
     if (g.best) {
-        report(&app, &g, diverged, now() - began);
+        report(&app, &g, diverged, cli_seconds() - began);
         save_svg(&app, plot, MAP_WIDTH + 170, MAP_HEIGHT + 84, draw, &g);
     } else if (!wn_error(ctx)) {
         cli_fail(&app, CLI_FAILURE, "all runs diverged");

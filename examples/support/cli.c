@@ -60,6 +60,13 @@ void cli_print_text(const char *text, size_t size, const char *but)
     }
 }
 
+double cli_seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
 /* ---- Ctrl-C ---- */
 
 static volatile sig_atomic_t interrupted;
@@ -67,16 +74,14 @@ static volatile sig_atomic_t interrupted;
 /* Tools such as timeout send one request twice, so a second counts only after a pause. */
 static void note_interrupt(int number)
 {
-    static struct timespec first;
+    static double first;
     static const char message[] = "\nstopping soon; Ctrl-C again ends at once, without saving\n";
     int before = errno;
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
     if (!interrupted) {
-        first = now;
+        first = cli_seconds();
         interrupted = 1;
         (void)!write(STDERR_FILENO, message, sizeof message - 1);
-    } else if ((now.tv_sec - first.tv_sec) * 1000 + (now.tv_nsec - first.tv_nsec) / 1000000 > 200) {
+    } else if (cli_seconds() - first > 0.2) {
         signal(number, SIG_DFL);
         raise(number);
     }

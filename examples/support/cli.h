@@ -65,7 +65,7 @@ flag flag_output(const char *name, const char **value, const char *help);
 flag flag_choice(const char *name, const char *choices, int *value, const char *help);
 /* Takes "512,256", or "none". Two of the shape's places stay free, for the inputs and outputs. */
 flag flag_widths(const char *name, wn_shape *value, const char *help);
-/* From `least` to `most` words that are no flags; `form` is like "MODEL FILE...". One a table. */
+/* From `least` to `most` words that are no flags; `form` is like "MODEL FILE...". At most one. */
 flag flag_arguments(const char *form, cli_list *value, int least, int most, const char *help);
 
 /* ---- The run ---- */
@@ -96,6 +96,9 @@ int cli_close(cli *app, wn_context *ctx);
 /* Prints a user's text to stdout, with control characters as \x1b and so on, except those in `but`.
  * A terminal would obey them. */
 void cli_print_text(const char *text, size_t size, const char *but);
+
+/* A monotonic clock. */
+double cli_seconds(void);
 
 /* After the first call, Ctrl-C or SIGTERM only makes cli_interrupted true, so that the program can
  * save its work. A second Ctrl-C ends it. The JSON line then has "interrupted". */

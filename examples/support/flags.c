@@ -241,5 +241,7 @@ bool cli_parse(cli *app, int argc, char **argv, const char *about, const flag *f
         cli_fail(app, CLI_USAGE, "--device takes auto, cpu, cuda or cuda:N, not \"%s\"",
                  app->options.device);
     check_outputs(app, flags, count, words);
-    return !app->status || !cli_close(app, NULL);
+    if (app->status)
+        cli_close(app, NULL);
+    return !app->status;
 }

@@ -57,35 +57,36 @@ static place place_of(const char *path)
     return p;
 }
 
-/* Devices and pipes may be shared. */
+/* Whether `path`, which may be NULL, names the same file. Devices and pipes may be shared. */
 static bool is_at(place a, const char *path)
 {
+    if (!path)
+        return false;
     place b = place_of(path);
     return a.info.st_dev == b.info.st_dev && a.info.st_ino == b.info.st_ino &&
            strcmp(a.name, b.name) == 0 && (*a.name || S_ISREG(a.info.st_mode));
 }
 
-static const char *output_of(const flag *f)
+static const char *path_of(const flag *f, enum flag_kind kind)
 {
-    return f->kind == FLAG_OUTPUT ? *(const char **)f->value : NULL;
+    return f->kind == kind ? *(const char **)f->value : NULL;
 }
 
 void check_outputs(cli *app, const flag *flags, int count, cli_list arguments)
 {
     for (int i = 0; i < count; i++) {
-        const char *path = output_of(&flags[i]);
+        const char *path = path_of(&flags[i], FLAG_OUTPUT);
         if (!path)
             continue;
         place p = place_of(path);
         if (p.error)
             cli_fail(app, CLI_FAILURE, "cannot write %s: %s", path, strerror(p.error));
         for (int k = 0; k < i; k++)
-            if (output_of(&flags[k]) && is_at(p, output_of(&flags[k])))
+            if (is_at(p, path_of(&flags[k], FLAG_OUTPUT)))
                 cli_fail(app, CLI_USAGE, "%s and %s both name %s", flags[k].name, flags[i].name,
                          path);
         for (int k = 0; k < count; k++)
-            if (flags[k].kind == FLAG_INPUT && *(const char **)flags[k].value &&
-                is_at(p, *(const char **)flags[k].value))
+            if (is_at(p, path_of(&flags[k], FLAG_INPUT)))
                 cli_fail(app, CLI_USAGE, "%s would overwrite %s", flags[i].name, path);
         for (int k = 0; k < arguments.count; k++)
             if (is_at(p, arguments.items[k]))

@@ -11,6 +11,7 @@ wn_table_format format_of(format_flags flags)
         flags.missing_values,        (wn_missing)flags.missing};
 }
 
+/* Turns "the skip_lines option" into "--skip-lines", and drops a "set to" that follows. */
 static void print_message(const char *message, void *app)
 {
     char line[1024], *to = line;

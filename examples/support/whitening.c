@@ -1,5 +1,4 @@
-/* Whitening by Gram-Schmidt, in double. It needs memory in proportion to the table, tall or wide.
- */
+/* Whitening by Gram-Schmidt, in double. Its memory is in proportion to the table, tall or wide. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>

@@ -14,9 +14,9 @@ typedef struct {
     double *v; /* [rank, columns] */
 } whitening;
 
-/* `x` is [columns, rows], from malloc, and is taken over. A column's spread should be about 1 in
- * length: what it adds to the others counts if float32 could have held it. False if memory runs
- * out; call whitening_free either way. */
+/* `x` is [columns, rows], from malloc, and is taken over. Each column should have a length of
+ * about 1, since one that differs from the others' span by no more than float32's rounding is
+ * taken to depend on them. False if memory runs out; call whitening_free either way. */
 bool whiten(whitening *w, double *x, int64_t columns, int64_t rows);
 void whitening_free(whitening *w);
 
