@@ -35,8 +35,7 @@ wn_dataset *wn_split(const wn_dataset *data, const wn_split_options *options);
 const wn_dataset *wn_validation(const wn_dataset *data);
 
 /* The listed rows of `data`, with no copy of them. `rows` is int32 [count], and may repeat a row,
- * as a bootstrap sample does. A subset has the classes of the whole. It waits, to check the list.
- */
+ * as a bootstrap sample does. It waits, to check the list. A subset has the whole's classes. */
 wn_dataset *wn_subset(const wn_dataset *data, const wn_tensor *rows);
 
 typedef struct {

@@ -58,8 +58,7 @@ wn_tensor *wn_activate(const wn_tensor *x, wn_activation activation);
 wn_tensor *wn_cast(const wn_tensor *x, wn_dtype dtype);
 /* A copy in new memory, of any type. Gradients flow through it. */
 wn_tensor *wn_copy(const wn_tensor *x);
-/* Overwrites `to` with `from`, of the same type, broadcast to its shape. Not recorded on the tape.
- */
+/* Overwrites `to` with `from`, of the same type, broadcast to its shape. It is off the tape. */
 wn_status wn_assign(wn_tensor *to, const wn_tensor *from);
 
 WN_END_API

@@ -30,7 +30,7 @@ wn_tensor *wn_read_tensor(wn_context *ctx, const char *path, const char *name);
 wn_status wn_write_npy(const wn_tensor *t, const char *path);
 wn_status wn_write_safetensors(wn_tensors tensors, const char *const *names, const char *path);
 
-/* Writes any bytes in the same way. */
+/* Writes any bytes, atomically like the others. */
 wn_status wn_write_file(wn_context *ctx, const char *path, const void *bytes, size_t size);
 
 /* ---- Models ---- */

@@ -14,7 +14,7 @@ typedef struct {
 } wn_metrics;
 
 typedef struct {
-    int64_t batch; /* rows at a time; it changes only the memory needed. Default 4096 */
+    int64_t batch; /* rows at a time; it changes only the memory needed. Default: up to 4096 */
     wn_loss_options loss;
 } wn_evaluate_options;
 
@@ -41,7 +41,7 @@ typedef enum {
     WN_EAGER     /* op by op */
 } wn_engine;
 
-const char *wn_engine_name(wn_engine engine); /* "fused", "recorded" or "eager" */
+const char *wn_engine_name(wn_engine engine); /* "fastest", "fused", "recorded" or "eager" */
 
 typedef struct {
     int64_t number;      /* from 1 */
@@ -84,8 +84,9 @@ typedef struct {
      * context's random numbers are left as they were. */
     uint64_t seed;
     bool keep_best; /* end with the best epoch's values, as with patience, but never stop early */
-    bool
-        show_scores; /* an epoch's line adds the validation set's AUC and F1, or RMSE, MAE and R2 */
+    /* An epoch's line adds the validation set's wn_score: AUC, F1 and recall for class labels, or
+     * RMSE, MAE and R^2 where the outputs estimate numeric targets. */
+    bool show_scores;
 } wn_fit_options;
 
 typedef struct {

@@ -6,7 +6,8 @@
 
 WN_BEGIN_API
 
-/* NaN stands for what does not apply, such as the AUC of rows that are all of one class. */
+/* NaN stands for what does not apply, such as the AUC of rows that are all of one class. If an
+ * output is NaN, so is every score. */
 typedef struct {
     int64_t rows;
     /* For class labels. */
@@ -19,7 +20,8 @@ typedef struct {
     double rmse, mae, r2;
 } wn_scores;
 
-/* Runs the model on all rows, with no dropout, and waits. */
+/* Runs the model on all rows, with no dropout, and waits. Float32 targets count as numbers, even
+ * those of a binary cross-entropy. */
 wn_scores wn_score(const wn_model *model, const wn_dataset *data);
 /* The same for outputs that you have, as from wn_predict: float32 [rows, logits or targets]. */
 wn_scores wn_score_outputs(const wn_tensor *outputs, const wn_dataset *data);

@@ -2,9 +2,9 @@
  * it as <warpnet/mpi.h>, and link warpnet_mpi in place of warpnet. docs/mpi.md is the guide.
  *
  * Every rank runs the same program on the same seed and data. wn_fit splits each batch over the
- * ranks, and wn_fit_many deals its models to them. Only rank 0 prints progress and writes files.
- * All ranks must call those two, wn_sum_gradients and wn_close in the same order; there an error on
- * one rank becomes the error of all. */
+ * ranks, and wn_fit_many, also within wn_search, deals its models to them. Only rank 0 prints
+ * progress and writes files. All ranks must call those, wn_sum_gradients and wn_close in the same
+ * order; there an error on one rank becomes the error of all. */
 #ifndef WARPNET_MPI_H
 #define WARPNET_MPI_H
 

@@ -17,7 +17,7 @@ typedef struct {
 
 wn_optimizer *wn_sgd(wn_tensors parameters, const wn_sgd_options *options);
 
-/* An option that is 0 takes its default. This asks for a beta of 0. */
+/* A beta that is 0 takes its default. To get one of 0, give this instead. */
 #define WN_ZERO 1e-37f
 
 typedef struct {

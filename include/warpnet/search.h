@@ -27,7 +27,9 @@ typedef struct {
 } wn_search_result;
 
 /* Trains small MLPs with many settings on all folds, by wn_fit_many, and joins the best in one
- * ensemble, which has the data set's preprocessing. It does not look at wn_validation's rows. */
+ * ensemble, which has the data set's preprocessing. It does not look at wn_validation's rows. It
+ * scales a table's inputs itself; numeric targets should be of about unit size, as wn_read_table
+ * makes them. Its folds and weights come from the context's seed. */
 wn_search_result wn_search(const wn_dataset *data, const wn_search_options *options);
 
 WN_END_API

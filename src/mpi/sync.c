@@ -20,7 +20,7 @@ typedef struct {
     wn_status status;
     char message[WNI_MESSAGE_BYTES + 32];
     int rank;
-    bool disagreement; /* is the error; a rank's own error takes its place */
+    bool disagreement; /* the error is that ranks differ, and yields to any rank's own */
 } rank_status;
 
 /* An MPI_User_function, for one item: `in` is of lower ranks than `inout`. */
