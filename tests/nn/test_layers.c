@@ -1,5 +1,4 @@
 /* Dropout, layer normalisation, and a model's view of its layers. */
-#include <math.h>
 #include <string.h>
 
 #include "nn/layer_norm.h"
@@ -170,6 +169,18 @@ TEST(parameters_are_answered_while_an_error_stands)
     assert_null(wn_parameters(assorted()).items[5]);
     assert_error(WN_ERROR_SHAPE, "a width is 0");
     assert_int_equal(wn_parameters(unfinished).count, 2);
+}
+
+TEST(a_model_that_lacks_its_skip_connection_has_null_parameters)
+{
+    wn_model *nets[] = {wn_mlp(ctx, WN_SHAPE(4, 4), WN_RELU), wn_mlp(ctx, WN_SHAPE(4, 4), WN_RELU)};
+    wn_append_residual(nets[0], NULL);
+    wn_append_residual(nets[1], nets[1]); /* while that error stands */
+    for (int i = 0; i < 2; i++) {
+        assert_int_equal(wn_parameters(nets[i]).count, 0);
+        assert_null(wn_parameters(nets[i]).items[3]);
+    }
+    assert_error(WN_ERROR_ARGUMENT, "wn_append_residual: a model is NULL");
 }
 
 TEST(a_skip_connection_adds_its_own_copy_of_the_body)

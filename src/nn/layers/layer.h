@@ -108,7 +108,8 @@ wni_layer_plan wni_plan_layer(const wn_model *model, wni_layer *layer);
 /* Checks and appends a layer. A weight or bias that the caller brings has the planned shape, and
  * the others are drawn. The model holds the tensors, and takes the members out of their scope. */
 wn_status wni_append(wn_model *model, wni_layer layer);
-/* The whole of a public wn_append call. */
+/* The whole of a public wn_append call. Call it while an error stands too: the model then knows
+ * that it lacks the layer. */
 wn_status wni_append_as(const char *call, wn_model *model, wni_layer layer);
 
 /* If the next layer is of this kind, takes it out of the pass and returns it: the caller does that

@@ -22,13 +22,13 @@ wn_status wn_append_residual(wn_model *model, const wn_model *body)
 {
     const wn_model *either = model ? model : body;
     wn_context *ctx = wni_enter(__func__, either, &wni_model_kind);
-    if (!ctx)
-        return wni_refusal(either);
-    wni_begin(ctx);
-    if (wni_accept(ctx, model, &wni_model_kind) && wni_accept(ctx, body, &wni_model_kind)) {
-        wn_model *copy = wn_copy_model(body);
-        wni_append(model, (wni_layer){.kind = WNI_RESIDUAL, .members = &copy, .member_count = 1});
+    wn_model *copy = NULL;
+    if (ctx && wni_accept(ctx, model, &wni_model_kind) && wni_accept(ctx, body, &wni_model_kind)) {
+        wni_begin(ctx);
+        copy = wni_end(ctx, wn_copy_model(body));
     }
-    wni_end(ctx, NULL);
-    return ctx->status;
+    wni_layer layer = {.kind = WNI_RESIDUAL, .members = &copy, .member_count = 1};
+    if (wni_append_as(__func__, model, layer))
+        wni_drop(copy);
+    return wni_refusal(either);
 }
