@@ -55,7 +55,7 @@ static wn_shape answer_shape(const wn_model *model, const wn_tensor *x)
     wn_shape shape = x->shape, output = wni_output_shape(model);
     if (shape.rank > 2 && wni_width(&shape) != model->inputs)
         shape = WN_SHAPE(shape.dims[0], wni_span_of(&shape, 0).inner);
-    if (wni_width(&shape) != model->inputs && wni_same_shape(&x->shape, &model->input))
+    if (wni_same_shape(&x->shape, &model->input) && wni_width(&shape) != model->inputs)
         shape = WN_SHAPE(model->inputs); /* one image, or one sequence */
     if (!shape.rank || wni_width(&shape) != model->inputs) {
         wni_fail(model->object.ctx, WN_ERROR_SHAPE,

@@ -158,4 +158,6 @@ TEST(one_image_needs_no_axis_for_its_rows)
     assert_near(relative_error(y, wn_reshape(wn_predict(net, x), WN_SHAPE(3))), 0, 0);
     assert_null(wn_predict(net, wn_reshape(x, WN_SHAPE(2, 12, 15))));
     assert_error(WN_ERROR_SHAPE, "rows of 360 as [12, 15, 2], not shape [2, 12, 15]");
+    assert_null(wn_predict(net, wn_ones(ctx, WN_SCALAR)));
+    assert_error(WN_ERROR_SHAPE, "not shape []");
 }
