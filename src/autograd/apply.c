@@ -49,6 +49,7 @@ static wn_tensor *apply(const char *call, const wn_op *op, wn_tensors inputs, bo
     ctx->no_grad--;
     if (!y)
         wni_fail(ctx, WN_ERROR_ARGUMENT, "the op's forward function returned NULL");
+    wni_operands(call, inputs, false); /* the function may have freed one */
     /* A handle of its own, since the function may return one of its inputs. */
     y = wni_accept(ctx, y, &wni_tensor_kind) ? wn_detach(y) : NULL;
     y = wni_tape_record(y, user_rule, inputs, op, sizeof *op);

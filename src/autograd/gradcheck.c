@@ -54,8 +54,10 @@ static wn_tensor *call_function(check *c)
 {
     wn_context *ctx = c->ctx;
     wni_upload(ctx, &ctx->device->machine.state->counter, &c->counter, sizeof c->counter);
+    wni_visit visit = wni_visit_begin(ctx);
     wn_tensor *y = ctx->status ? NULL : c->function(c->user);
-    if (wni_ready(ctx, "wn_gradcheck") && !y)
+    wni_visit_end(ctx, visit);
+    if (!y)
         wni_fail(ctx, WN_ERROR_ARGUMENT, "the function returned NULL");
     bool usable = y && wni_accept(ctx, y, &wni_tensor_kind) &&
                   wni_expect_dtype(y, WN_FLOAT32, "the function's result");
@@ -65,7 +67,7 @@ static wn_tensor *call_function(check *c)
 /* The function's value and gradient at a point. */
 static double evaluate(check *c, const float *point, float *gradient)
 {
-    wn_scope_begin(c->ctx);
+    wni_begin(c->ctx);
     wn_set(c->x, point, c->x->count);
     wn_zero_grad(WN_TENSORS(c->x));
     wn_tensor *y = call_function(c);
@@ -73,7 +75,7 @@ static double evaluate(check *c, const float *point, float *gradient)
     if (wni_is_taped(y))
         wn_backward(wn_sum(wn_mul(y, c->weights), WN_ALL));
     wn_get(wn_grad(c->x), gradient, c->x->count);
-    wn_scope_end(c->ctx);
+    wni_end(c->ctx, NULL);
     double value = 0;
     for (int64_t i = 0; i < c->weights->count; i++)
         value += (double)c->result[i] * c->host_weights[i];
@@ -128,8 +130,8 @@ static double gap(const walk *w)
 }
 
 /* Whether a walk missed only because the function jumps on the way, as the derivative of a ReLU
- * does. Its misses then scatter widely, and shorter walks, which would show as large a gap, agree.
- */
+ * does. Its misses then scatter widely, and shorter walks agree, where a wrong gradient would show
+ * as large a gap in them. */
 static bool crossed_jumps(check *c, const walk *missed, double shortest)
 {
     int agreed = 0;
@@ -219,7 +221,6 @@ static void report(check *c, const char *name, const char *along, walk w, float 
         snprintf(detail, sizeof detail, "no single element stands out");
     }
     result->error = gap(&w) / w.scale;
-    wni_ready(c->ctx, "wn_gradcheck");
     wni_fail(
         c->ctx, WN_ERROR_GRADIENT,
         "the gradient of %s, of shape %s, is wrong: along %s it gives a slope of %.4g, and the "
@@ -237,7 +238,7 @@ static void judge(check *c, const char *name, int directions, float *spare,
     for (int64_t i = 0; i < count; i++) {
         c->size += isfinite(c->start[i]) ? (double)c->start[i] * c->start[i] : 0;
         c->norm += (double)c->gradient[i] * c->gradient[i];
-        if (!isfinite(c->gradient[i]) && wni_ready(c->ctx, "wn_gradcheck"))
+        if (!isfinite(c->gradient[i]) && !c->ctx->status)
             wni_fail(c->ctx, WN_ERROR_GRADIENT, "the gradient of %s is %g at element %" PRId64,
                      name, c->gradient[i], result->element = i);
     }
@@ -282,7 +283,7 @@ static void check_tensor(check *c, const char *name, int directions, wn_gradchec
 
 static void choose_weights(check *c)
 {
-    wn_scope_begin(c->ctx);
+    wni_begin(c->ctx);
     wn_tensor *y = call_function(c);
     c->host_weights = y ? wni_calloc(c->ctx, 2, wni_bytes(y)) : NULL;
     if (c->host_weights) {
@@ -290,15 +291,38 @@ static void choose_weights(check *c)
         randomize(c, c->host_weights, y->count);
         if (y->count)
             c->host_weights[0] = 1;
-        c->weights = wn_keep(wn_tensor_from(c->ctx, y->shape, c->host_weights));
+        c->weights = wn_tensor_from(c->ctx, y->shape, c->host_weights);
         wn_get(y, c->result, y->count);
         for (int64_t i = 0; i < y->count; i++)
             c->rounding += pow((double)c->result[i] * c->host_weights[i], 2);
         c->rounding = 2 * FLT_EPSILON * sqrt(c->rounding);
     }
-    if (!isfinite(c->rounding) && wni_ready(c->ctx, "wn_gradcheck"))
+    if (!isfinite(c->rounding))
         wni_fail(c->ctx, WN_ERROR_VALUE, "the function's result is not finite");
-    wn_scope_end(c->ctx);
+    c->weights = wni_end(c->ctx, c->weights);
+}
+
+/* A tensor under test collects the check's gradients in memory of the check's. */
+typedef struct {
+    wn_tensor *tensor;    /* held, whatever the function frees */
+    wn_tensor *collected; /* its gradient from before */
+} subject;
+
+static bool swap_in(subject *s, const wn_tensor *t)
+{
+    wn_tensor *own = wn_zeros(t->object.ctx, t->shape);
+    if (!own || !(s->tensor = wni_hold(t)))
+        return false;
+    s->collected = t->node->grad;
+    t->node->grad = wni_adopt(own);
+    return true;
+}
+
+static void swap_out(const subject *s)
+{
+    wni_drop(s->tensor->node->grad);
+    s->tensor->node->grad = s->collected;
+    wni_drop(s->tensor);
 }
 
 wn_gradcheck_result wn_gradcheck(wn_tensor *(*function)(void *user), void *user, wn_tensors tensors,
@@ -321,43 +345,35 @@ wn_gradcheck_result wn_gradcheck(wn_tensor *(*function)(void *user), void *user,
         wni_grad_of(tensors.items[i]);
     check c = {ctx, function, user, .tolerance = o.tolerance ? o.tolerance : 0.01};
     uint64_t *counter = &ctx->device->machine.state->counter;
-    wn_tensor **collected = wni_calloc(ctx, (size_t)tensors.count, sizeof *collected);
-    if (!function || !collected || wni_download(ctx, &c.counter, counter, sizeof c.counter)) {
-        free(collected);
+    subject *subjects = wni_calloc(ctx, (size_t)tensors.count, sizeof *subjects);
+    if (!function || !subjects || wni_download(ctx, &c.counter, counter, sizeof c.counter)) {
+        free(subjects);
         result.status = ctx->status;
         return result;
     }
 
-    /* The tensors collect the check's gradients in memory of the check's. */
-    wn_scope_begin(ctx);
+    wni_begin(ctx);
     int swapped = 0;
-    for (; swapped < tensors.count; swapped++) {
-        wn_tensor *own = wni_adopt(wn_zeros(ctx, tensors.items[swapped]->shape));
-        if (!own)
-            break;
-        collected[swapped] = tensors.items[swapped]->node->grad;
-        tensors.items[swapped]->node->grad = own;
-    }
+    while (swapped < tensors.count && swap_in(&subjects[swapped], tensors.items[swapped]))
+        swapped++;
     wn_precision precision = ctx->options.precision;
     ctx->options.precision = WN_FP32;
     choose_weights(&c);
-    for (int i = 0; i < tensors.count && c.weights && !ctx->status; i++) {
+    for (int i = 0; i < swapped && c.weights && !ctx->status; i++) {
         char name[32];
         snprintf(name, sizeof name, "tensor %d", i);
-        c.x = tensors.items[i];
+        c.x = subjects[i].tensor;
         if (c.x->count && !c.x->node->frozen)
             check_tensor(&c, o.names ? o.names[i] : name, o.directions ? o.directions : 3, &result);
         result.tensor = ctx->status == WN_ERROR_GRADIENT ? i : -1;
     }
     ctx->options.precision = precision;
-    while (swapped--) {
-        wni_drop(tensors.items[swapped]->node->grad);
-        tensors.items[swapped]->node->grad = collected[swapped];
-    }
-    wn_scope_end(ctx);
+    while (swapped--)
+        swap_out(&subjects[swapped]);
+    wni_end(ctx, NULL);
     ctx->device->backend->upload(ctx->device, counter, &c.counter, sizeof c.counter);
     free(c.host_weights);
-    free(collected);
+    free(subjects);
     result.status = ctx->status;
     return result;
 }

@@ -12,7 +12,10 @@ typedef struct {
 static wn_tensor *loss_of(void *user)
 {
     const problem *p = user;
-    return wn_loss(wn_forward(p->model, p->inputs), p->targets, p->loss);
+    wn_context *ctx = p->model->object.ctx;
+    wni_ready(ctx, "wn_gradcheck_model"); /* for errors to name, since the user made neither call */
+    wni_begin(ctx);
+    return wni_end(ctx, wn_loss(wn_forward(p->model, p->inputs), p->targets, p->loss));
 }
 
 wn_gradcheck_result wn_gradcheck_model(const wn_model *model, const wn_tensor *inputs,

@@ -165,6 +165,7 @@ static wn_tensor *call_user(const wn_tensor *outputs, const wn_tensor *targets,
     wni_visit visit = wni_visit_begin(ctx);
     wn_tensor *value = options->function(outputs, targets, options->user);
     wni_visit_end(ctx, visit);
+    WNI_OPERANDS(ctx->call, outputs, targets); /* the function may have freed one */
     if (!value)
         wni_fail(ctx, WN_ERROR_ARGUMENT, "the loss function returned NULL");
     else if (wni_accept(ctx, value, &wni_tensor_kind) &&

@@ -1,6 +1,4 @@
 /* The gradient check catches wrong gradients, and only those. */
-#include <math.h>
-
 #include "support/support.h"
 
 typedef enum { RIGHT, FLIPPED, SCALED, TRANSPOSED, MISSING, HALF_MISSING } fault;
@@ -158,4 +156,41 @@ TEST(what_cannot_be_checked_is_refused)
     assert_error(WN_ERROR_VALUE, "the function's result is not finite");
     wn_gradcheck(relu, NULL, WN_TENSORS(x), NULL);
     assert_error(WN_ERROR_ARGUMENT, "the function returned NULL");
+}
+
+static wn_tensor *caching(void *user)
+{
+    wn_tensor **x_and_scale = user;
+    if (!x_and_scale[1])
+        x_and_scale[1] = wn_keep(wn_full(ctx, WN_SCALAR, 3));
+    return wn_mul(x_and_scale[0], x_and_scale[1]);
+}
+
+TEST(what_the_function_keeps_goes_to_the_callers_scope)
+{
+    wn_tensor *x_and_scale[] = {wn_trainable(wn_ones(ctx, WN_SHAPE(2))), NULL};
+    wn_gradcheck(caching, x_and_scale, WN_TENSORS(x_and_scale[0]), NULL);
+    assert_values(x_and_scale[1], 0, 3);
+}
+
+static wn_tensor *opening(void *x)
+{
+    wn_scope_begin(ctx);
+    return wn_sin(x);
+}
+
+static wn_tensor *freeing(void *x)
+{
+    wn_tensor *y = wn_sin(x);
+    wn_free(x);
+    return y;
+}
+
+TEST(a_function_that_leaves_a_scope_open_or_frees_its_tensor_is_an_error)
+{
+    wn_tensor *x = wn_trainable(wn_ones(ctx, WN_SHAPE(2)));
+    wn_gradcheck(opening, x, WN_TENSORS(x), NULL);
+    assert_error(WN_ERROR_STATE, "wn_gradcheck: a callback left a scope open");
+    wn_gradcheck(freeing, x, WN_TENSORS(x), NULL);
+    assert_error(WN_ERROR_STATE, "wn_sin: a tensor was freed");
 }

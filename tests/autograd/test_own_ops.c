@@ -50,6 +50,21 @@ TEST(a_faulty_op_is_named)
     assert_error(WN_ERROR_STATE, "round used or made was overwritten");
 }
 
+static wn_tensor *consume(wn_tensors in, void *user)
+{
+    wn_tensor *y = rounded(in, user);
+    wn_free(in.items[1]);
+    return y;
+}
+
+TEST(an_op_that_frees_an_input_is_an_error)
+{
+    wn_tensor *x = wn_trainable(wn_ones(ctx, WN_SHAPE(2)));
+    wn_op op = {"consume", consume, straight_through, NULL};
+    assert_null(wn_apply(&op, WN_TENSORS(x, wn_ones(ctx, WN_SHAPE(2)))));
+    assert_error(WN_ERROR_STATE, "wn_apply: a tensor was freed");
+}
+
 TEST(a_wrapped_tensor_shares_memory_and_never_frees_it)
 {
     wn_tensor *owner = wn_zeros(ctx, WN_SHAPE(4));

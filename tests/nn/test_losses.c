@@ -115,7 +115,8 @@ static wn_tensor *faulty(const wn_tensor *outputs, const wn_tensor *targets, voi
     case 1: return wn_sub(outputs, targets);
     case 2: return wn_log(wn_sum(outputs, WN_ALL));
     case 3: wn_scope_begin(ctx); break;
-    default: wn_scope_end(ctx);
+    case 4: wn_scope_end(ctx); break;
+    default: wn_free((void *)targets); return wn_sum(outputs, WN_ALL);
     }
     return wn_mse(outputs, targets);
 }
@@ -123,12 +124,13 @@ static wn_tensor *faulty(const wn_tensor *outputs, const wn_tensor *targets, voi
 TEST(a_faulty_loss_function_is_named)
 {
     wn_tensor *x = wn_zeros(ctx, WN_SHAPE(4));
-    const wn_status statuses[] = {WN_ERROR_ARGUMENT, WN_ERROR_SHAPE, WN_ERROR_VALUE, WN_ERROR_STATE,
-                                  WN_ERROR_STATE};
-    const char *messages[] = {"returned NULL", "returned shape [4]", "not finite",
-                              "left a scope open", "no scope is open"};
-    for (int fault = 0; fault < 5; fault++) {
-        wn_item(wn_loss(x, x, &(wn_loss_options){.function = faulty, .user = &fault}));
+    const wn_status statuses[] = {WN_ERROR_ARGUMENT, WN_ERROR_SHAPE, WN_ERROR_VALUE,
+                                  WN_ERROR_STATE,    WN_ERROR_STATE, WN_ERROR_STATE};
+    const char *messages[] = {"returned NULL",    "returned shape [4]",
+                              "not finite",       "left a scope open",
+                              "no scope is open", "wn_loss: a tensor was freed"};
+    for (int fault = 0; fault < 6; fault++) {
+        wn_item(wn_loss(x, wn_copy(x), &(wn_loss_options){.function = faulty, .user = &fault}));
         assert_error(statuses[fault], messages[fault]);
     }
     assert_values(x, 0, 0, 0, 0, 0);
