@@ -165,12 +165,23 @@ static void drain_all(wni_pool *pool, int own)
         drain(pool, (own + i) % queues, own > 0);
 }
 
+static double seconds_on(clockid_t clock)
+{
+    struct timespec time;
+    clock_gettime(clock, &time);
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+double wni_seconds(void)
+{
+    return seconds_on(CLOCK_MONOTONIC);
+}
+
 /* A clock that runs only while this thread is not on a core. */
 static double seconds_off_core(void)
 {
-    struct timespec used;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
-    return wni_seconds() - (double)used.tv_sec - 1e-9 * (double)used.tv_nsec;
+    double used = seconds_on(CLOCK_THREAD_CPUTIME_ID);
+    return wni_seconds() - used;
 }
 
 /* Works only in bursts, each after a nap, from which it comes back with a whole time slice. */

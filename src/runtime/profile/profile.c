@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "runtime/profile/profile.h"
 
@@ -18,7 +17,7 @@ typedef struct {
     wni_backend backend; /* first, so that the device leads here */
     const wni_backend *inner;
     wn_context *ctx;
-    wni_stopwatch *watch;
+    wni_stopwatch *watch; /* NULL on the CPU */
     wni_row *rows;
     wni_row lost; /* takes the counts for which there is no memory */
     int64_t launches, steps;
@@ -33,47 +32,6 @@ typedef struct {
     void *graph;      /* the inner backend's, if it has graphs */
     bool stays_whole; /* its launchers were called to make the graph, and may not be again */
 } profiled_graph;
-
-double wni_seconds(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
-
-/* On the CPU a launch is a call, so the host's clock times it. */
-typedef struct {
-    wni_stopwatch watch;
-    double started;
-} host_stopwatch;
-
-static void host_start(wni_stopwatch *watch)
-{
-    ((host_stopwatch *)watch)->started = wni_seconds();
-}
-
-static void host_stop(wni_stopwatch *watch, double *seconds)
-{
-    *seconds += wni_seconds() - ((host_stopwatch *)watch)->started;
-}
-
-static void host_close(wni_stopwatch *watch)
-{
-    free(watch);
-}
-
-static wni_stopwatch *open_stopwatch(const wn_context *ctx)
-{
-#ifdef WNI_HAVE_CUDA
-    if (wni_on_gpu(ctx))
-        return wni_cuda_stopwatch(ctx->device);
-#endif
-    (void)ctx;
-    host_stopwatch *host = calloc(1, sizeof *host);
-    if (host)
-        host->watch = (wni_stopwatch){.start = host_start, .stop = host_stop, .close = host_close};
-    return (wni_stopwatch *)host;
-}
 
 static profile *profile_of(const wni_device *device)
 {
@@ -115,8 +73,13 @@ static const char *time_launch(wni_device *device, wni_row **list, const wni_cal
     profile *p = profile_of(device);
     wni_stopwatch *watch = p->watch;
     wni_row *row = count_in(p, list, WNI_KERNEL, call->name, call->kernel->name, 0);
-    if (watch->blocks && may_repeat(p, call) &&
-        (row->count <= FIRST_PROBES || row->count % PROBE_PERIOD == 0))
+    if (!watch) { /* a launch is a call, so the host's clock times it */
+        double since = wni_seconds();
+        const char *failure = p->inner->launch(device, call->kernel, call->arguments);
+        row->seconds += wni_seconds() - since;
+        return failure;
+    }
+    if (may_repeat(p, call) && (row->count <= FIRST_PROBES || row->count % PROBE_PERIOD == 0))
         row->blocks = wni_max(row->blocks, watch->blocks(watch, call->kernel, call->arguments));
     watch->start(watch);
     const char *failure = p->inner->launch(device, call->kernel, call->arguments);
@@ -237,7 +200,8 @@ static void free_rows(wni_row *row)
 static void profile_close(wni_device *device)
 {
     profile *p = profile_of(device);
-    p->watch->close(p->watch);
+    if (p->watch)
+        p->watch->close(p->watch);
     wni_profile_report(p->ctx, &p->rows, wni_seconds() - p->opened);
     for (wni_row *row = p->rows; row; row = row->next)
         free_rows(row->parts);
@@ -254,11 +218,15 @@ void wni_profile_open(wn_context *ctx)
     if (wni_device_said(ctx, device->backend->wait(device))) /* for the GPU to start */
         return;
     profile *p = wni_calloc(ctx, 1, sizeof *p);
-    if (!p || !(p->watch = open_stopwatch(ctx))) {
+    if (!p)
+        return;
+#ifdef WNI_HAVE_CUDA
+    if (wni_on_gpu(ctx) && !(p->watch = wni_cuda_stopwatch(device))) {
         wni_fail(ctx, WN_ERROR_MEMORY, "out of memory for the profiler");
         free(p);
         return;
     }
+#endif
     p->ctx = ctx;
     p->opened = wni_seconds();
     p->inner = device->backend;

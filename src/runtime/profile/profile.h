@@ -24,13 +24,12 @@ typedef struct wni_row {
 /* Sorts the rows, and prints them to stderr. */
 void wni_profile_report(const wn_context *ctx, wni_row **rows, double seconds);
 
-/* A stopwatch times work on the device, and may add to `seconds` as late as `close`. */
+/* A stopwatch times work on a GPU, and may add to `seconds` as late as `close`. */
 typedef struct wni_stopwatch wni_stopwatch;
 struct wni_stopwatch {
     void (*start)(wni_stopwatch *watch);
     void (*stop)(wni_stopwatch *watch, double *seconds);
-    /* Optional: the blocks of the largest grid that a kernel would launch, or 0. It runs nothing.
-     */
+    /* The blocks of the largest grid that a kernel would launch, or 0. It runs nothing. */
     int64_t (*blocks)(wni_stopwatch *watch, const wni_kernel *kernel, const void *arguments);
     void (*close)(wni_stopwatch *watch);
 };
