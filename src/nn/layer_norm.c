@@ -39,8 +39,7 @@ static void composed_rule(const wni_node *node, wn_tensor *grad, wn_tensor **gra
     grads[BIAS] = grad;
 }
 
-/* Enough bands to fill a GPU, of 256 rows or more. One block adds them up, so there are not many.
- */
+/* Enough bands to fill a GPU, of 256 rows or more; but not many, as one block adds them up. */
 static int count_bands(const wn_context *ctx, const wni_norm_args *a)
 {
     int64_t to_fill = 4 * (int64_t)ctx->device->machine.multiprocessors /

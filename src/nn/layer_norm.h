@@ -29,7 +29,7 @@ typedef struct {
     int bands;
 } wni_norm_args;
 
-enum { WNI_NORM_COLUMNS = 32 }; /* whose sums one thread block, or one turn on the CPU, takes */
+enum { WNI_NORM_COLUMNS = 32 }; /* whose sums one thread block, or one CPU iteration, takes */
 
 /* From a first guess at a row's mean, and the means of (x - guess) and of its square. */
 WNI_FORMULA wni_norm_stats wni_norm_stats_of(float guess, float rest, float square)
@@ -45,8 +45,7 @@ WNI_FORMULA float wni_normalised(wni_norm_stats stats, float x)
     return (x - stats.mean - stats.mean_rest) * stats.scale;
 }
 
-/* The gradient before the activation. Its input is worked out again, which costs less than a load.
- */
+/* The gradient before the activation, whose input costs less to compute again than to load. */
 WNI_FORMULA float wni_norm_through(wn_activation activation, float grad, float normal, float weight,
                                    float bias)
 {
@@ -54,8 +53,8 @@ WNI_FORMULA float wni_norm_through(wn_activation activation, float grad, float n
     return wni_through(activation, grad, before, wni_activation_value(activation, before));
 }
 
-/* The gradient of x, from that of `normal`, and the row's means of the latter and of their product.
- */
+/* The gradient of x, where `grad` is that of `normal`. The two means are over the row: of grad, and
+ * of grad * normal. */
 WNI_FORMULA float wni_norm_gradient(wni_norm_stats stats, float normal, float grad, float mean_grad,
                                     float mean_product)
 {

@@ -9,6 +9,7 @@ enum { RUN = 8 * WNI_NORM_COLUMNS };
 
 typedef struct {
     const wni_norm_args *a;
+    bool by_columns; /* the iterations are tiles of columns, and not rows */
     float ones[RUN], zeros[RUN];
 } job;
 
@@ -100,40 +101,32 @@ INLINED void sum_columns(const job *work, int64_t column, wn_activation activati
             a->sums[which][column + i] += (float)sums[which][i];
 }
 
-/* The turns are the rows, and then the tiles of columns. */
-INLINED void take_turn(const job *work, int64_t turn, wn_activation activation)
+INLINED void iteration(const job *work, int64_t i, wn_activation activation)
 {
-    const wni_norm_args *a = work->a;
-    if (!a->grad)
-        forward_row(work, turn, activation);
-    else if (turn >= a->rows)
-        sum_columns(work, (turn - a->rows) * WNI_NORM_COLUMNS, activation);
-    else if (a->result)
-        backward_row(work, turn, activation);
+    if (!work->a->grad)
+        forward_row(work, i, activation);
+    else if (work->by_columns)
+        sum_columns(work, i * WNI_NORM_COLUMNS, activation);
+    else
+        backward_row(work, i, activation);
 }
 
 /* A loop is vectorised only if the activation is a constant. */
-WNI_VECTORIZED static void take_turns(const job *work, int64_t first, int64_t end)
+WNI_VECTORIZED static void iterate(const job *work, int64_t first, int64_t end)
 {
-    for (int64_t turn = first; turn < end; turn++)
+    for (int64_t i = first; i < end; i++)
         if (work->a->activation == WN_IDENTITY)
-            take_turn(work, turn, WN_IDENTITY);
+            iteration(work, i, WN_IDENTITY);
         else if (work->a->activation == WN_RELU)
-            take_turn(work, turn, WN_RELU);
+            iteration(work, i, WN_RELU);
         else
-            take_turn(work, turn, work->a->activation);
+            iteration(work, i, work->a->activation);
 }
 
-static void do_rows(const void *work, const wni_machine *machine, int64_t first, int64_t end)
+static void loop_body(const void *work, const wni_machine *machine, int64_t first, int64_t end)
 {
     (void)machine;
-    take_turns(work, first, end);
-}
-
-static void do_columns(const void *work, const wni_machine *machine, int64_t first, int64_t end)
-{
-    int64_t rows = ((const job *)work)->a->rows;
-    do_rows(work, machine, rows + first, rows + end);
+    iterate(work, first, end);
 }
 
 static void norm_cpu(const void *arguments, const wni_machine *machine)
@@ -142,10 +135,12 @@ static void norm_cpu(const void *arguments, const wni_machine *machine)
     job work = {.a = a};
     for (int i = 0; i < RUN; i++)
         work.ones[i] = 1;
-    wni_parallel_for(machine, a->rows, wni_grain(16384, a->width), do_rows, &work);
+    if (a->result)
+        wni_parallel_for(machine, a->rows, wni_grain(16384, a->width), loop_body, &work);
+    work.by_columns = true;
     if (a->bands)
         wni_parallel_for(machine, wni_ceil_div(a->width, WNI_NORM_COLUMNS),
-                         wni_grain(16384, a->rows * WNI_NORM_COLUMNS), do_columns, &work);
+                         wni_grain(16384, a->rows * WNI_NORM_COLUMNS), loop_body, &work);
 }
 
 const wni_kernel wni_norm_kernel = {"layer_norm", sizeof(wni_norm_args), norm_cpu,

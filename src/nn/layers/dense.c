@@ -3,7 +3,7 @@
 
 #include "nn/model.h"
 
-void wni_refuse_image(wn_context *ctx, const wni_layer *layer)
+void wni_refuse_image(wn_context *ctx, wni_layer *layer)
 {
     if (wni_is_image(&layer->input))
         wni_fail(ctx, WN_ERROR_SHAPE, "a %s layer cannot take an image, %s; flatten it first",

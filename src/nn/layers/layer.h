@@ -142,7 +142,7 @@ static inline wn_shape wni_batch_shape(const wn_tensor *x, const wn_shape *row)
 
 /* For a layer that acts along the last axis: records an error if its input is an image, whose last
  * axis is another one in PyTorch. */
-void wni_refuse_image(wn_context *ctx, const wni_layer *layer);
+void wni_refuse_image(wn_context *ctx, wni_layer *layer);
 /* For a layer whose window slides over an image: sets the output's height and width. */
 void wni_slide_window(wn_context *ctx, wni_layer *layer);
 /* The standard deviation over an ensemble's members of what it averages. */

@@ -2,11 +2,6 @@
 #include "nn/layer_norm.h"
 #include "nn/model.h"
 
-static void shape(wn_context *ctx, wni_layer *layer)
-{
-    wni_refuse_image(ctx, layer);
-}
-
 static wni_layer_plan parameters(const wni_layer *layer)
 {
     wn_shape width = WN_SHAPE(wni_width(&layer->input));
@@ -19,7 +14,8 @@ static wn_tensor *forward(const wni_layer *layer, wn_tensor *x, wni_pass *pass)
     return wni_layer_norm(x, layer->weight, layer->bias, then ? then->activation : WN_IDENTITY);
 }
 
-const wni_layer_type wni_layer_norm_layer = {"layer_norm", shape, parameters, .forward = forward};
+const wni_layer_type wni_layer_norm_layer = {"layer_norm", wni_refuse_image, parameters,
+                                             .forward = forward};
 
 wn_status wn_append_layer_norm(wn_model *model)
 {
