@@ -11,9 +11,9 @@ static void user_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
     wn_op op;
     memcpy(&op, node->settings, sizeof op);
     const wn_tensor *given[WNI_MAX_INPUTS] = {0};
-    wni_visit visit = wni_visit_begin(ctx);
+    wni_caller caller = wni_callback_begin(ctx);
     op.backward((wn_tensors){node->input_count, node->inputs}, node->output, grad, given, op.user);
-    wni_visit_end(ctx, visit);
+    wni_callback_end(ctx, caller);
     for (int i = 0; i < node->input_count; i++) {
         if (!given[i] || !wni_accept(ctx, given[i], &wni_tensor_kind) ||
             !wni_expect_dtype(given[i], WN_FLOAT32, "a gradient"))
@@ -43,9 +43,9 @@ static wn_tensor *apply(const char *call, const wn_op *op, wn_tensors inputs, bo
     }
     wni_begin(ctx);
     ctx->no_grad++;
-    wni_visit visit = wni_visit_begin(ctx);
+    wni_caller caller = wni_callback_begin(ctx);
     wn_tensor *y = op->forward(inputs, op->user);
-    wni_visit_end(ctx, visit);
+    wni_callback_end(ctx, caller);
     ctx->no_grad--;
     if (!y)
         wni_fail(ctx, WN_ERROR_ARGUMENT, "the op's forward function returned NULL");

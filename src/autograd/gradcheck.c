@@ -54,9 +54,9 @@ static wn_tensor *call_function(check *c)
 {
     wn_context *ctx = c->ctx;
     wni_upload(ctx, &ctx->device->machine.state->counter, &c->counter, sizeof c->counter);
-    wni_visit visit = wni_visit_begin(ctx);
+    wni_caller caller = wni_callback_begin(ctx);
     wn_tensor *y = ctx->status ? NULL : c->function(c->user);
-    wni_visit_end(ctx, visit);
+    wni_callback_end(ctx, caller);
     if (!y)
         wni_fail(ctx, WN_ERROR_ARGUMENT, "the function returned NULL");
     bool usable = y && wni_accept(ctx, y, &wni_tensor_kind) &&

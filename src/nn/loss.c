@@ -162,9 +162,9 @@ static wn_tensor *call_user(const wn_tensor *outputs, const wn_tensor *targets,
                             const wn_loss_options *options)
 {
     wn_context *ctx = outputs->object.ctx;
-    wni_visit visit = wni_visit_begin(ctx);
+    wni_caller caller = wni_callback_begin(ctx);
     wn_tensor *value = options->function(outputs, targets, options->user);
-    wni_visit_end(ctx, visit);
+    wni_callback_end(ctx, caller);
     WNI_OPERANDS(ctx->call, outputs, targets); /* the function may have freed one */
     if (!value)
         wni_fail(ctx, WN_ERROR_ARGUMENT, "the loss function returned NULL");
@@ -184,8 +184,7 @@ wn_tensor *wni_loss(const wn_tensor *outputs, const wn_tensor *targets,
     wni_begin(ctx);
     int64_t rows = options->kind == WN_CROSS_ENTROPY ? targets->count : outputs->count;
     double weight = (double)rows;
-    /* For a user's loss the kernel still checks, counts what is right, and keeps the accumulator.
-     */
+    /* For a user's loss the kernel still checks labels, counts accuracy and accumulates. */
     wn_tensor *given = options->function ? call_user(outputs, targets, options) : NULL;
     if (ctx->status)
         return wni_end(ctx, NULL);

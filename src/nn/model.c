@@ -280,7 +280,7 @@ void wni_promise_dense_weights(const wn_model *model, bool promised)
     for (int i = 0; i < model->layer_count; i++) {
         const wni_layer *layer = &model->layers[i];
         if (layer->kind == WNI_DENSE)
-            wni_promise_single_use(layer->weight, promised);
+            layer->weight->node->single_use = promised;
         for (int m = 0; m < layer->member_count; m++)
             wni_promise_dense_weights(layer->members[m], promised);
     }

@@ -54,7 +54,7 @@ int64_t wni_widest_row(const wn_model *model);
 bool wni_is_width(wn_context *ctx, int64_t width);
 bool wni_is_activation(wn_context *ctx, wn_activation activation);
 
-/* Makes or ends wni_promise_single_use for the weight of every dense layer. */
+/* Makes or ends the tape's `single_use` promise for the weight of every dense layer. */
 void wni_promise_dense_weights(const wn_model *model, bool promised);
 
 /* The name of the model's parameter number `index`, such as "2.weight". */

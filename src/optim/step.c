@@ -161,7 +161,7 @@ static int list_items(wn_optimizer *optimizer, int i, wni_update_args *a)
                               wni_write(t->parameter->node->grad),
                               {wni_write(t->moments[0]), wni_write(t->moments[1])},
                               t->parameter->count,
-                              !wni_grad_accumulates(t->parameter)};
+                              t->parameter->node->single_use};
     }
     return i;
 }

@@ -119,10 +119,9 @@ static const char *cuda_inspect(wni_device *device, const void *data)
 
 static const char *cuda_upload(wni_device *device, void *to, const void *from, size_t bytes)
 {
-    cudaStream_t stream;
     struct cudaPointerAttributes source;
     cudaError_t error = use(device);
-    stream = device->machine.stream;
+    cudaStream_t stream = device->machine.stream;
     error = error ? error : cudaPointerGetAttributes(&source, from);
     error = error ? error : cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream);
     /* The driver takes its copy at once only of memory that the GPU cannot read for itself. */

@@ -122,6 +122,7 @@ int wn_close(wn_context *ctx)
         wni_cache_trim(ctx);
         ctx->device->backend->close(ctx->device);
     }
+    free(ctx->scopes);
     wni_slots_close(ctx);
     int failed = ctx->status != WN_OK;
     free(ctx);

@@ -38,7 +38,7 @@ struct wn_context {
 
     wni_object **scopes; /* the newest object at each depth */
     int scope_count, depth;
-    int floor, outside; /* in a callback: the depth of its scope, and that of the user's last */
+    int floor, outside; /* in a callback: the depths of its own scope and of the caller's */
     wni_slab *slabs;
     wni_slot *first_free, *last_free;
     int64_t free_slots;
@@ -126,10 +126,10 @@ void *wni_end(wn_context *ctx, void *result);
 typedef struct {
     const char *call;
     int inner_calls, floor, outside;
-} wni_visit;
+} wni_caller;
 
-wni_visit wni_visit_begin(wn_context *ctx);
-void wni_visit_end(wn_context *ctx, wni_visit before);
+wni_caller wni_callback_begin(wn_context *ctx);
+void wni_callback_end(wn_context *ctx, wni_caller before);
 
 /* ---- Buffers of device memory ---- */
 

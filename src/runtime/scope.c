@@ -106,16 +106,16 @@ void *wni_end(wn_context *ctx, void *result)
     return object;
 }
 
-wni_visit wni_visit_begin(wn_context *ctx)
+wni_caller wni_callback_begin(wn_context *ctx)
 {
-    wni_visit before = {ctx->call, ctx->inner_calls, ctx->floor, ctx->outside};
+    wni_caller before = {ctx->call, ctx->inner_calls, ctx->floor, ctx->outside};
     ctx->floor = ctx->depth;
     ctx->outside = ctx->depth - ctx->inner_calls;
     ctx->inner_calls = 0;
     return before;
 }
 
-void wni_visit_end(wn_context *ctx, wni_visit before)
+void wni_callback_end(wn_context *ctx, wni_caller before)
 {
     ctx->call = before.call;
     if (ctx->depth > ctx->floor)

@@ -47,7 +47,6 @@ void wni_slot_free(wn_context *ctx, void *slot)
 
 void wni_slots_close(wn_context *ctx)
 {
-    free(ctx->scopes);
     while (ctx->slabs) {
         wni_slab *slab = ctx->slabs;
         ctx->slabs = slab->next;

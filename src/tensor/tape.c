@@ -1,5 +1,4 @@
-/* Recording ops on the tape, freeing its nodes, and the gradients that trainable tensors collect.
- */
+/* Recording ops on the tape, freeing its nodes, and the gradients of trainable tensors. */
 #include <string.h>
 
 #include "tensor/tape.h"
@@ -55,8 +54,8 @@ wn_tensor *wni_tape_record(wn_tensor *output, wni_rule rule, wn_tensors inputs,
     for (int i = 0; i < inputs.count; i++)
         if ((node->inputs[i] = wni_hold(inputs.items[i])) && node->inputs[i]->node)
             node->inputs[i]->node->users++;
-    node->output =
-        wni_adopt(wni_view(output, output->shape, 0)); /* a view, or it would hold itself */
+    /* A view off the tape, or the node would hold itself. */
+    node->output = wni_adopt(wni_view(output, output->shape, 0));
     if (size)
         memcpy(node->settings, settings, size);
     wni_node_release(output->node);

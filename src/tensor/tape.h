@@ -31,8 +31,11 @@ struct wni_node {
 
     /* A leaf, which is a trainable tensor. */
     wn_tensor *grad; /* what it has collected */
-    bool single_use; /* see wni_promise_single_use */
     bool frozen;     /* it collects nothing for now */
+    /* A promise that each backward pass reaches it through exactly one matmul. That stores the
+     * gradient in place of adding to it, and the optimizer does not clear it, which saves a read
+     * and a write. Whoever ends the promise clears the gradient before others see it. */
+    bool single_use;
 
     /* During a pass over the tape. */
     bool listed;            /* it has been seen */
@@ -73,24 +76,8 @@ static inline bool wni_wants(const wni_node *node, int input)
 /* If a wanted input is trainable itself, and the pass is wn_backward's, its collected gradient,
  * else NULL. A rule may add to that directly and leave grads[input] NULL, which saves a launch. */
 wn_tensor *wni_leaf_grad(const wni_node *node, int input);
-/* The same, or else the sum of the gradients that are on their way to the input, if there is one.
- */
+/* The same, or else the sum of the gradients on their way to the input, if there is one. */
 wn_tensor *wni_grad_so_far(const wni_node *node, int input);
-
-/* While this promise stands, each backward pass reaches the trainable tensor through exactly one
- * matmul. That stores the gradient in place of adding to it, and the optimizer does not clear it,
- * which saves a read and a write. Whoever ends the promise clears the gradient before others see
- * it. */
-static inline void wni_promise_single_use(wn_tensor *t, bool promised)
-{
-    t->node->single_use = promised;
-}
-
-/* Whether a backward pass adds to this trainable tensor's gradient, which must then be cleared. */
-static inline bool wni_grad_accumulates(const wn_tensor *t)
-{
-    return !t->node->single_use;
-}
 
 /* A trainable tensor's collected gradient, or NULL and an error for any other tensor. */
 wn_tensor *wni_grad_of(const wn_tensor *t);

@@ -144,9 +144,9 @@ static bool ask_callback(wni_run *run, const wn_epoch *epoch, wn_fit_result *res
     int layers = run->model->layer_count;
     wni_begin(ctx);
     swap_random_streams(run);
-    wni_visit visit = wni_visit_begin(ctx);
+    wni_caller caller = wni_callback_begin(ctx);
     bool go_on = run->options.on_epoch(epoch, run->options.user);
-    wni_visit_end(ctx, visit);
+    wni_callback_end(ctx, caller);
     swap_random_streams(run);
     wni_end(ctx, NULL);
     if (!wni_accept(ctx, run->model, &wni_model_kind) ||

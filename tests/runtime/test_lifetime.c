@@ -1,4 +1,4 @@
-/* Sticky errors, scopes, handles, host copies and the cache of blocks. */
+/* Sticky errors, scopes, handles, host copies and the cache of buffers. */
 #include <math.h>
 #include <string.h>
 
@@ -103,7 +103,7 @@ TEST(host_copies_are_checked_and_counted)
     assert_error(WN_ERROR_ARGUMENT, "the array is NULL");
 }
 
-TEST(freed_blocks_are_reused_and_given_up_when_memory_runs_out)
+TEST(freed_buffers_are_reused_and_given_up_when_memory_runs_out)
 {
     if (ctx->options.uncached)
         skip();

@@ -10,7 +10,6 @@ TEST(too_little_memory_for_scratch_gets_one_note_and_no_error)
     assert_string_equal(notes, "");
     assert_null(wni_buffer_try(ctx, (size_t)1 << 50));
     assert_note("may differ in the last bits");
-    notes[0] = '\0';
     assert_null(wni_buffer_try(ctx, (size_t)1 << 50));
     assert_string_equal(notes, "");
 }

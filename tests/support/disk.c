@@ -4,7 +4,6 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include "io/io.h"
 #include "support/disk.h"
 
 const char *put_file(const char *name, const void *bytes, size_t size)

@@ -15,8 +15,7 @@ extern "C" {
 
 #include <cmocka.h>
 
-/* The running test's context: seed 1, silent, poisoned. A test fails if it leaves an error on it.
- */
+/* The running test's context: seed 1, silent, poisoned. An error left on it fails the test. */
 extern wn_context *ctx;
 /* The device under test: "cpu" or "cuda". */
 extern const char *test_device;
@@ -69,8 +68,7 @@ void skip_if_quick(void);
  * it skips too, but with WARPNET_REQUIRE_GPU=1 it fails. */
 void skip_without_engine(const char *why_not);
 /* For a test of kernels that need a capability, such as ctx->device->machine.has.wgmma. Skips if
- * `has` is false. The suite `device` checks that the capabilities are those of the card and build.
- */
+ * `has` is false. The suite `device` checks that the capabilities suit the card and build. */
 void skip_without(bool has, const char *capability);
 
 /* For main.c: frees the memory and the folder of the test that has ended. */

@@ -1,7 +1,6 @@
 /* Predictions from a host array into a host array. For a few rows on a GPU, the copies and the
  * launches would take longer than the arithmetic. So kernels read and write pinned host memory
- * themselves, and a pass that is asked for twice in a row is recorded, and replayed from then on.
- */
+ * themselves, and a pass that is asked for twice in a row is replayed from then on. */
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -69,8 +68,7 @@ static void queue_staged(const wn_model *model, int rows)
 {
     wn_context *ctx = model->object.ctx;
     char *staging = ctx->device->staging;
-    /* Every block of the first layer reads the inputs, which should cross the PCIe bus only once.
-     */
+    /* Every block of the first layer reads the inputs, so a copy brings them over PCIe once. */
     wn_tensor *x = wn_copy(wn_wrap(ctx, WN_SHAPE(rows, model->inputs), WN_FLOAT32, staging));
     wn_tensor *result = wn_wrap(ctx, WN_SHAPE(rows, model->outputs), WN_FLOAT32, staging + HALF);
     const wni_layer *last = rows <= WNI_GEMV_ROWS ? last_for_gemv(model) : NULL;

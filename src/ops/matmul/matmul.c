@@ -18,7 +18,7 @@ static wni_gemm gradient_of(const wni_node *node, int input, wn_tensor **grads)
     return (wni_gemm){.m = input == BIAS ? 1 : t->shape.dims[0],
                       .n = t->shape.dims[t->shape.rank - 1],
                       .out = {.c = wni_write(leaf_grad ? leaf_grad : grads[input]),
-                              .accumulate = leaf_grad && wni_grad_accumulates(t)},
+                              .accumulate = leaf_grad && !t->node->single_use},
                       .bf16 = input != BIAS && node->ctx->options.precision == WN_BF16,
                       .can_wait = leaf_grad != NULL};
 }
