@@ -186,8 +186,8 @@ static wn_tensor *coarse(wn_context *own, wn_shape shape)
 }
 
 /* Bits of `variant`: ReLU, planar, and a gradient for x, with a second derivative through it. */
-static void run_halving(wn_context *own, const op_size *size, int variant, bool fused,
-                        wn_tensor **out)
+static void run_pooled(wn_context *own, const op_size *size, int variant, bool fused,
+                       wn_tensor **out)
 {
     wn_tensor *in[3];
     for (int i = 0; i < 3; i++)
@@ -218,8 +218,8 @@ TEST(pooling_in_a_convolutions_launch_changes_nothing)
     wn_context *cpu = open_with((wn_open_options){.device = "cpu", .seed = 1, .threads = 3});
     for (int i = 0; i < 4 * 8; i++) {
         wn_tensor *fused[4], *plain[4];
-        run_halving(ctx, &sizes[i / 8], i % 8, true, fused);
-        run_halving(cpu, &sizes[i / 8], i % 8, false, plain);
+        run_pooled(ctx, &sizes[i / 8], i % 8, true, fused);
+        run_pooled(cpu, &sizes[i / 8], i % 8, false, plain);
         for (int j = !(i & 4); j < 4; j++)
             assert_near(relative_error(fused[j], plain[j]), 0, 1e-6);
     }

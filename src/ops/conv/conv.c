@@ -56,7 +56,7 @@ static void pad(const conv *c, const wn_tensor **in)
 /* Rows of a convolution's matmul. Pooling leaves out the last line of an odd side. */
 static int32_t windows_of(const conv *c)
 {
-    int32_t whole = c->tail.halves ? ~1 : ~0;
+    int32_t whole = c->tail.max_pool ? ~1 : ~0;
     return c->rows * (c->down.windows & whole) * (c->across.windows & whole);
 }
 
@@ -64,12 +64,12 @@ static int32_t windows_of(const conv *c)
 static wni_nested_axis window_axis(const conv *c)
 {
     /* The stride of a lone window could overflow. */
-    int32_t line = padded(&c->across) * c->channels, cell = c->tail.halves ? 2 : 1;
+    int32_t line = padded(&c->across) * c->channels, cell = c->tail.max_pool ? 2 : 1;
     int32_t down = (c->down.windows > 1 ? c->down.stride : 0) * line;
     int32_t across = (c->across.windows > 1 ? c->across.stride : 0) * c->channels;
     wni_nested_axis axis = wni_axis_of(c->down.windows / cell, c->across.windows / cell,
                                        padded(&c->down) * line, cell * down, cell * across);
-    if (c->tail.halves)
+    if (c->tail.max_pool)
         axis.place_bits = 2, axis.place_strides[0] = down, axis.place_strides[1] = across;
     return axis;
 }
@@ -173,7 +173,7 @@ static void correlate(const conv *c, const wn_tensor **in, wn_tensor *weight, wn
                            .ones = true,
                            .c_step = (int64_t)m * c->filters,
                            .k_part = length};
-    if (c->tail.halves)
+    if (c->tail.max_pool)
         p.picks = wni_read(in[PICKS]), p.first.b_depth.place_bits = 2;
     launch(ctx, c, p);
     wni_filter_sums s = {wni_read(partials), wni_write(weight), wni_write(bias), parts,
@@ -194,9 +194,9 @@ static wn_tensor *make(wn_context *ctx, conv c, const wn_tensor *const *operands
     in[PADDED] = c.makes == X ? NULL : in[PADDED];
     wni_begin(ctx);
     pad(&c, in);
-    wn_shape shape = c.tail.halves ? pooled_shape(&c) : shape_of(&c, c.makes);
+    wn_shape shape = c.tail.max_pool ? pooled_shape(&c) : shape_of(&c, c.makes);
     bool taped = wni_is_taped(in[X]) || wni_is_taped(in[W]) || wni_is_taped(in[BIAS]);
-    wn_tensor *picks = c.tail.halves && taped ? wni_empty(ctx, shape, WN_INT32) : NULL;
+    wn_tensor *picks = c.tail.max_pool && taped ? wni_empty(ctx, shape, WN_INT32) : NULL;
     in[PICKS] = picks;
     if (c.tail.planar)
         shape = WN_SHAPE(c.rows, c.filters, shape.dims[1] * shape.dims[2]);
@@ -222,20 +222,20 @@ static void conv_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
     wn_tensor *bias = weight && wni_wants(node, BIAS) ? wni_leaf_grad(node, BIAS) : NULL;
     /* If that is all, as in a first layer, it takes the pooled gradient as it is. */
     bool pooled =
-        c.tail.halves && weight && (bias || !wni_wants(node, BIAS)) && !wni_wants(node, X);
+        c.tail.max_pool && weight && (bias || !wni_wants(node, BIAS)) && !wni_wants(node, X);
     /* A GPU saves a launch by reading a planar one in place, where a CPU would lose its vectors. */
     bool planar = c.tail.planar && !pooled && !node->ctx->differentiating && wni_on_gpu(node->ctx);
     if (c.tail.planar && !planar)
         grad = wn_reshape(wn_transpose(grad, 1, 2), pooled_shape(&c));
-    if (grad && c.tail.halves && !pooled)
-        grad = wni_unhalve(grad, in[PICKS], shape_of(&c, Y), planar);
-    else if (c.tail.relu && !c.tail.halves)
+    if (grad && c.tail.max_pool && !pooled)
+        grad = wni_max_unpool(grad, in[PICKS], shape_of(&c, Y), planar);
+    else if (c.tail.relu && !c.tail.max_pool)
         grad = wni_activation_backward(grad, NULL, node->output, WN_RELU);
     if (!grad)
         return;
     in[c.makes] = grad;
     in[BIAS] = NULL;
-    c.tail = (wni_conv_tail){.halves = pooled};
+    c.tail = (wni_conv_tail){.max_pool = pooled};
     for (c.makes = X; c.makes <= Y; c.makes++)
         if (c.makes == W && weight) {
             pad(&c, in);

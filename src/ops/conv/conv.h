@@ -15,8 +15,8 @@ bool wni_fits_offsets(wn_context *ctx, wn_shape shape);
 /* What may follow a convolution in its own launch, in this order. */
 typedef struct {
     bool relu;
-    bool halves; /* 2 x 2 max pooling */
-    bool planar; /* only after that: the result is [rows, filters, pixels] */
+    bool max_pool; /* 2 x 2 max pooling */
+    bool planar;   /* only after that: the result is [rows, filters, pixels] */
 } wni_conv_tail;
 
 /* The public ops, with more in the same launch. The stride is 1 or more. */
@@ -24,7 +24,8 @@ wn_tensor *wni_conv2d(const wn_tensor *x, const wn_tensor *weight, const wn_tens
                       wn_conv_options options, wni_conv_tail tail);
 wn_tensor *wni_max_pool(const wn_tensor *x, int64_t size, int64_t stride, bool relu);
 /* The gradient of 2 x 2 max pooling, as an op. `planar` is as in pool.h, and not for the tape. */
-wn_tensor *wni_unhalve(const wn_tensor *grad, const wn_tensor *picks, wn_shape images, bool planar);
+wn_tensor *wni_max_unpool(const wn_tensor *grad, const wn_tensor *picks, wn_shape images,
+                          bool planar);
 
 /* A copy of images with zeros around them, off the tape. */
 wn_tensor *wni_pad_images(const wn_tensor *x, int32_t padding);

@@ -23,37 +23,28 @@ static __global__ void pool(wni_pool_args a, unsigned down, unsigned across)
         wni_pool_window(&a, image, line % down, window % across, index % channels * LANES, LANES);
 }
 
-template <bool TRANSPOSED, int LANES>
+template <int LANES>
 static auto kernel_for(const wni_pool_shape &s)
 {
     int size = s.size == s.stride ? s.size : 0; /* padding has size 1 */
-    return size == 2                 ? pool<TRANSPOSED, 2, LANES>
-           : TRANSPOSED && size == 1 ? pool<true, 1, LANES>
-                                     : pool<TRANSPOSED, 0, LANES>;
-}
-
-template <bool TRANSPOSED>
-static void launch(const wni_pool_args &a, int64_t down, int64_t across, const wni_machine *machine)
-{
-    /* Few elements are done sooner by more threads. */
-    int64_t count = a.shape.rows * down * across * a.shape.channels;
-    bool fours = a.shape.channels % 4 == 0 && is_aligned(a.from) &&
-                 count > 4 * THREADS * machine->multiprocessors;
-    launch_dependent(fours ? kernel_for<TRANSPOSED, 4>(a.shape)
-                           : kernel_for<TRANSPOSED, 1>(a.shape),
-                     blocks_for(fours ? count / 4 : count, THREADS), THREADS, 0, a, machine,
-                     unsigned(down), unsigned(across));
+    if (!s.transposed)
+        return size == 2 ? pool<false, 2, LANES> : pool<false, 0, LANES>;
+    return size == 2   ? pool<true, 2, LANES>
+           : size == 1 ? pool<true, 1, LANES>
+                       : pool<true, 0, LANES>;
 }
 
 WNI_LAUNCHER(wni_pool_cuda)
 {
     auto &a = *static_cast<const wni_pool_args *>(arguments);
-    launch<false>(a, a.shape.down, a.shape.across, machine);
-}
-
-WNI_LAUNCHER(wni_unpool_cuda)
-{
-    auto &a = *static_cast<const wni_pool_args *>(arguments);
-    launch<true>(a, wni_ceil_div(a.shape.height, a.shape.stride),
-                 wni_ceil_div(a.shape.width, a.shape.stride), machine);
+    const wni_pool_shape &s = a.shape;
+    unsigned down = wni_pool_count(&s, s.height, s.down),
+             across = wni_pool_count(&s, s.width, s.across);
+    /* Few elements are done sooner by more threads. */
+    int64_t count = int64_t{s.rows} * down * across * s.channels;
+    bool fours =
+        s.channels % 4 == 0 && is_aligned(a.from) && count > 4 * THREADS * machine->multiprocessors;
+    launch_dependent(fours ? kernel_for<4>(s) : kernel_for<1>(s),
+                     blocks_for(fours ? count / 4 : count, THREADS), THREADS, 0, a, machine, down,
+                     across);
 }

@@ -11,8 +11,9 @@
 typedef struct {
     int32_t rows, height, width, channels; /* of the images */
     int32_t size, stride, down, across;    /* of the windows, and their numbers */
-    int32_t margin; /* for the transpose: windows' worth of zeros before the first window */
-    bool planar;    /* for the transpose: it reads [rows, channels, windows] */
+    int32_t margin;  /* for the transpose: windows' worth of zeros before the first window */
+    bool planar;     /* for the transpose: it reads [rows, channels, windows] */
+    bool transposed; /* from the windows back to the images */
 } wni_pool_shape;
 
 typedef struct {
@@ -115,7 +116,7 @@ WNI_POOL_FORMULA void wni_unpool_cell(const wni_pool_args *a, int32_t image, int
                                       int32_t channel, int lanes)
 {
     const wni_pool_shape s = a->shape;
-    float share = a->picks ? 1 : 1 / (float)(s.size * s.size);
+    float scale = a->picks ? 1 : 1 / (float)(s.size * s.size);
     for (int32_t dy = 0; dy < s.stride && y * s.stride + dy < s.height; dy++)
         for (int32_t dx = 0; dx < s.stride && x * s.stride + dx < s.width; dx++) {
             float sums[WNI_POOL_LANES] = {0};
@@ -138,14 +139,19 @@ WNI_POOL_FORMULA void wni_unpool_cell(const wni_pool_args *a, int32_t image, int
                             window[c] = picks[c] == i * s.size + j ? window[c] : 0;
                     }
                     WNI_EACH_LANE (c)
-                        sums[c] += window[c] * share;
+                        sums[c] += window[c] * scale;
                 }
             int32_t pixel = (image * s.height + y * s.stride + dy) * s.width + x * s.stride + dx;
             wni_store_lanes(a->to + (int64_t)pixel * s.channels + channel, sums, lanes);
         }
 }
 
+/* The windows along a side, or for the transpose the cells. */
+static inline int32_t wni_pool_count(const wni_pool_shape *s, int32_t pixels, int32_t windows)
+{
+    return s->transposed ? (int32_t)wni_ceil_div(pixels, s->stride) : windows;
+}
+
 WNI_LAUNCHER(wni_pool_cuda);
-WNI_LAUNCHER(wni_unpool_cuda);
 
 #endif
