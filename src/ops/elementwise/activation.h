@@ -66,7 +66,8 @@ WNI_FORMULA float wni_activation_derivative(wn_activation activation, float x, f
     return 1.0f;
 }
 
-/* ReLU stops even an infinite gradient, such as that of a square root at zero. */
+/* The gradient of x, from that of y. ReLU stops even an infinite one, such as that of a square root
+ * at zero. */
 WNI_FORMULA float wni_through(wn_activation activation, float grad, float x, float y)
 {
     float derivative = wni_activation_derivative(activation, x, y);

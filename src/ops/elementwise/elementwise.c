@@ -1,5 +1,5 @@
 /* The elementwise ops. */
-#include "ops/elementwise/rules.h"
+#include "ops/elementwise/map.h"
 
 static wn_tensor *with_scalar(const char *call, wni_formula formula, const wn_tensor *a, float b)
 {

@@ -1,23 +1,16 @@
 /* Broadcasting: from tensors and their shapes to the arguments of one launch. */
 #include "ops/elementwise/map.h"
 
-static const wni_kernel kernels[] = {
-#define X(name, In, Out, operands, broadcasts, formula)                                            \
-    {"map " #name, sizeof(wni_map_arguments), wni_map_cpu, WNI_CUDA(wni_map_cuda)},
-    WNI_FORMULAS
-#undef X
-};
+#define DTYPE(Type) _Generic((Type)0, float : WN_FLOAT32, int32_t : WN_INT32, uint8_t : WN_UINT8)
 
-static const wn_dtype result_types[] = {
+static const struct {
+    wni_kernel kernel;
+    wn_dtype in, out;
+} formulas[] = {
 #define X(name, In, Out, operands, broadcasts, formula)                                            \
-    _Generic((Out)0, float : WN_FLOAT32, int32_t : WN_INT32, uint8_t : WN_UINT8),
-    WNI_FORMULAS
-#undef X
-};
-
-static const bool of_floats[] = {
-#define X(name, In, Out, operands, broadcasts, formula)                                            \
-    _Generic((In)0, float : _Generic((Out)0, float : true, default : false), default : false),
+    {{"map " #name, sizeof(wni_map_arguments), wni_map_cpu, WNI_CUDA(wni_map_cuda)},               \
+     DTYPE(In),                                                                                    \
+     DTYPE(Out)},
     WNI_FORMULAS
 #undef X
 };
@@ -59,7 +52,9 @@ static void list_axes(wni_map_arguments *arguments, const wn_shape *shape,
 /* Offers a map for fusion, if a program can express it. */
 static void offer(wn_context *ctx, const wni_map_arguments *map)
 {
-    if (!ctx->is_recording || !of_floats[map->formula] || map->rank > 2 || map->count > INT32_MAX)
+    bool floats =
+        formulas[map->formula].in == WN_FLOAT32 && formulas[map->formula].out == WN_FLOAT32;
+    if (!ctx->is_recording || !floats || map->rank > 2 || map->count > INT32_MAX)
         return;
     wni_program program = {(int32_t)map->count, .capacity = WNI_MOST_INSTRUCTIONS};
     wni_instruction op = {(int)map->formula, map->mode, .memory = {.data = map->result}};
@@ -99,7 +94,7 @@ static void launch(wn_tensor *to, const wni_map *map,
     if (!to->count)
         return;
     const wni_map_operand *in = arguments.operands;
-    wni_launch_declared(to->object.ctx, &kernels[map->formula], &arguments,
+    wni_launch_declared(to->object.ctx, &formulas[map->formula].kernel, &arguments,
                         WNI_AT(in[0].data, in[1].data, in[2].data), WNI_AT(arguments.result), 0);
     offer(to->object.ctx, &arguments);
 }
@@ -145,7 +140,7 @@ wn_tensor *wni_map_new(wn_context *ctx, wni_map map)
                      "shapes %s and %s do not broadcast: from the last axis on, sizes must be "
                      "equal or 1",
                      wni_show(&shape).text, wni_show(&map.operands[k]->shape).text);
-    wn_tensor *result = wni_empty(ctx, shape, result_types[map.formula]);
+    wn_tensor *result = wni_empty(ctx, shape, formulas[map.formula].out);
     wni_map_into(result, map);
     return result;
 }

@@ -1,5 +1,5 @@
-/* One launch that applies a formula to each element, as the rest of the library uses it. Nothing
- * here is recorded on the tape, and all of it does nothing while an error stands. */
+/* One launch that applies a formula to each element, as the rest of the library uses it. All of
+ * it does nothing while an error stands. */
 #ifndef WNI_MAP_H
 #define WNI_MAP_H
 
@@ -15,6 +15,8 @@ typedef struct {
 
 #define WNI_MAP(name, ...) ((wni_map){.formula = (name), .operands = {__VA_ARGS__}})
 
+/* ---- Off the tape: map.c ---- */
+
 /* A new tensor in the shape that the operands broadcast to. */
 wn_tensor *wni_map_new(wn_context *ctx, wni_map map);
 /* Overwrites `to`, which may be one of the operands. They must broadcast to its shape. For example,
@@ -28,8 +30,14 @@ void wni_copy_into(wn_tensor *to, const wn_tensor *from);
 /* Follows a declared launch that copies `count` 32-bit words, and offers it for fusion. */
 void wni_offer_copy(wn_context *ctx, wni_layout to, wni_layout from, int64_t count);
 
+/* ---- On the tape: rules.c ---- */
+
+/* As wni_map_new, and recorded with the formula's gradient rule. NULL if `ctx` is. */
+wn_tensor *wni_map_op(wn_context *ctx, wni_map map);
+/* The map of an activation, which must be one. */
+wni_map wni_activation_map(const wn_tensor *x, wn_activation activation);
 /* The gradient of x, given that of y = activation(x). x may be NULL unless wni_activation_needs_x.
- * For WN_IDENTITY this is `grad` itself. Unlike the above, it is an op on the tape. */
+ * For WN_IDENTITY this is `grad` itself. */
 wn_tensor *wni_activation_backward(wn_tensor *grad, const wn_tensor *x, const wn_tensor *y,
                                    wn_activation activation);
 

@@ -1,22 +1,9 @@
 /* Elementwise formulas on the CPU. The result is cut into chunks that stay in the first cache; a
  * strided or constant operand is first laid out flat, so each formula needs one vector loop. */
-#include <string.h>
-
 #include "ops/elementwise/formulas.h"
 #include "runtime/parallel.h"
 
 enum { CHUNK = 1024, GRAIN = 16 };
-
-static const struct {
-    size_t size; /* of an operand's element */
-    int operands;
-    bool floats;
-} facts[] = {
-#define X(name, In, Out, operands, broadcasts, formula)                                            \
-    {sizeof(In), operands, _Generic((In)0, float : true, default : false)},
-    WNI_FORMULAS
-#undef X
-};
 
 typedef union {
     float floats[CHUNK];
@@ -25,8 +12,6 @@ typedef union {
 } chunk;
 
 static const chunk unused; /* stands in for the operands that a formula does not have */
-
-typedef void loop(void *result, const void *const *in, int64_t first, int count, int mode);
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): In and Out are types */
 #define X(name, In, Out, operands, broadcasts, formula)                                            \
@@ -42,8 +27,14 @@ WNI_FORMULAS
 #undef X
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-static loop *const loops[] = {
-#define X(name, In, Out, operands, broadcasts, formula) loop_##name,
+static const struct {
+    void (*loop)(void *result, const void *const *in, int64_t first, int count, int mode);
+    size_t size; /* of an operand's element */
+    int operands;
+    bool floats;
+} formulas[] = {
+#define X(name, In, Out, operands, broadcasts, formula)                                            \
+    {loop_##name, sizeof(In), operands, _Generic((In)0, float : true, default : false)},
     WNI_FORMULAS
 #undef X
 };
@@ -56,7 +47,7 @@ WNI_VECTORIZED static const void *lay_out(const wni_map_arguments *map, int k, i
                                           int count, chunk *buffer)
 {
     const void *data = map->operands[k].data;
-    size_t size = facts[map->formula].size;
+    size_t size = formulas[map->formula].size;
     if (data && !map->operands[k].strided)
         return (const char *)data + (size_t)first * size;
     for (int j = 0; !data && j < count; j++)
@@ -65,7 +56,7 @@ WNI_VECTORIZED static const void *lay_out(const wni_map_arguments *map, int k, i
         int64_t left, offset = wni_locate(map, k, first + done, &left);
         int64_t stride = map->axes[0].strides[k];
         run = (int)wni_min(left, count - done);
-        if (facts[map->formula].floats)
+        if (formulas[map->formula].floats)
             GATHER(float, buffer->floats);
         else if (size == sizeof(int32_t))
             GATHER(int32_t, buffer->ints);
@@ -75,22 +66,19 @@ WNI_VECTORIZED static const void *lay_out(const wni_map_arguments *map, int k, i
     return buffer;
 }
 
-static void map_chunk(const wni_map_arguments *map, int64_t first)
-{
-    chunk buffers[WNI_MAP_OPERANDS];
-    const void *in[WNI_MAP_OPERANDS] = {&unused, &unused, &unused};
-    int count = (int)wni_min(CHUNK, map->count - first);
-    for (int k = 0; k < facts[map->formula].operands; k++)
-        in[k] = lay_out(map, k, first, count, &buffers[k]);
-    loops[map->formula](map->result, in, first, count, map->mode);
-}
-
 static void map_chunks(const void *arguments, const wni_machine *machine, int64_t first,
                        int64_t end)
 {
+    const wni_map_arguments *map = arguments;
+    chunk buffers[WNI_MAP_OPERANDS];
+    const void *in[WNI_MAP_OPERANDS] = {&unused, &unused, &unused};
     (void)machine;
-    for (int64_t i = first; i < end; i++)
-        map_chunk(arguments, i * CHUNK);
+    for (int64_t at = first * CHUNK; at < end * CHUNK; at += CHUNK) {
+        int count = (int)wni_min(CHUNK, map->count - at);
+        for (int k = 0; k < formulas[map->formula].operands; k++)
+            in[k] = lay_out(map, k, at, count, &buffers[k]);
+        formulas[map->formula].loop(map->result, in, at, count, map->mode);
+    }
 }
 
 void wni_map_cpu(const void *arguments, const wni_machine *machine)
@@ -131,13 +119,13 @@ WNI_VECTORIZED static void interpret(const wni_program *program, int64_t first)
         values[k] = in->memory.data && !in->memory.width ? in->memory.data + first : chunks[k];
         if (in->formula >= 0) {
             const void *operands[WNI_MAP_OPERANDS] = {&unused, &unused, &unused};
-            for (int o = 0; o < facts[in->formula].operands; o++) {
+            for (int o = 0; o < formulas[in->formula].operands; o++) {
                 bool constant = in->operands[o] == WNI_IMMEDIATE;
                 for (int j = 0; constant && j < count; j++)
                     constants[o][j] = in->constants[o];
                 operands[o] = constant ? constants[o] : values[in->operands[o]];
             }
-            loops[in->formula](values[k], operands, 0, count, in->mode);
+            formulas[in->formula].loop(values[k], operands, 0, count, in->mode);
         }
         if (in->memory.data && in->memory.width)
             transfer(in->memory, first, count, values[k], in->formula >= 0);

@@ -1,8 +1,6 @@
 /* The gradient rules of the elementwise formulas. A rule applies a BACK formula, which has a rule
  * of its own, and so on to any order. */
-#include <string.h>
-
-#include "ops/elementwise/rules.h"
+#include "ops/elementwise/map.h"
 #include "tensor/tape.h"
 
 #define X(constant, name, needs_x, value, derivative) {WNI_OF_##constant, WNI_BACK_##constant},
@@ -145,8 +143,7 @@ static wn_tensor *gradient(const wni_map *op, int k, wn_tensor *g, const wn_tens
 
 static void rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
 {
-    wni_map op;
-    memcpy(&op, node->settings, sizeof op);
+    wni_map op = *(const wni_map *)node->settings;
     for (int k = 0; k < WNI_MAP_OPERANDS; k++)
         op.operands[k] = node->inputs[k];
     for (int k = op.formula == WNI_WHERE; k < WNI_MAP_OPERANDS; k++)
