@@ -13,8 +13,7 @@ static wn_tensor *multiply(const wn_tensor *a, bool transpose_a, const wn_tensor
 
 static void batch_matmul_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
 {
-    wn_batch_matmul_options o;
-    memcpy(&o, node->settings, sizeof o);
+    wn_batch_matmul_options o = *(const wn_batch_matmul_options *)node->settings;
     const wn_tensor *a = node->inputs[0], *b = node->inputs[1];
     if (wni_wants(node, 0))
         grads[0] = o.transpose_a ? multiply(b, o.transpose_b, grad, true)

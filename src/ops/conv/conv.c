@@ -213,9 +213,8 @@ static wn_tensor *make(wn_context *ctx, conv c, const wn_tensor *const *operands
 
 static void conv_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
 {
-    conv c;
+    conv c = *(const conv *)node->settings;
     const wn_tensor *in[INPUTS];
-    memcpy(&c, node->settings, sizeof c);
     memcpy(in, node->inputs, sizeof in);
     /* A layer's two gradients are collected in one launch. */
     wn_tensor *weight = wni_wants(node, W) ? wni_leaf_grad(node, W) : NULL;

@@ -1,6 +1,5 @@
 /* Ops that pick or place elements by index, and their gradient rules. */
 #include <inttypes.h>
-#include <string.h>
 
 #include "ops/rearrange/moves.h"
 #include "tensor/tape.h"
@@ -115,8 +114,7 @@ static void put_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
 
 static void take_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
 {
-    int axis;
-    memcpy(&axis, node->settings, sizeof axis);
+    int axis = *(const int *)node->settings;
     const wn_tensor *indices = node->inputs[1];
     wn_tensor *put = wni_empty(node->ctx, node->inputs[0]->shape, WN_FLOAT32);
     launch(&wni_put_kernel, put, grad, indices, axis,

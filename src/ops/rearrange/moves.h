@@ -45,9 +45,7 @@ WNI_FORMULA int32_t wni_checked_index(const int32_t *indices, int64_t position, 
     return -1;
 }
 
-#ifndef __cplusplus
 extern const wni_kernel wni_rows_kernel, wni_take_kernel, wni_put_kernel, wni_transpose_kernel;
-#endif
 
 WNI_LAUNCHER(wni_rows_cuda);
 WNI_LAUNCHER(wni_take_cuda);

@@ -1,6 +1,5 @@
 /* Ops that change a tensor's shape, and their gradient rules. */
 #include <inttypes.h>
-#include <string.h>
 
 #include "ops/elementwise/map.h"
 #include "ops/rearrange/moves.h"
@@ -70,16 +69,14 @@ typedef struct {
 
 static void pad_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
 {
-    slice_settings at;
-    memcpy(&at, node->settings, sizeof at);
+    slice_settings at = *(const slice_settings *)node->settings;
     grads[0] = wn_slice(grad, at.axis, at.start, at.start + node->inputs[0]->shape.dims[at.axis]);
 }
 
 /* Adds in place where it can: else each of many slices would cost as much as the whole. */
 static void slice_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
 {
-    slice_settings at;
-    memcpy(&at, node->settings, sizeof at);
+    slice_settings at = *(const slice_settings *)node->settings;
     int64_t length = grad->shape.dims[at.axis];
     wn_tensor *sum = wni_wants(node, 0) ? wni_grad_so_far(node, 0) : NULL;
     if (sum) {
@@ -117,8 +114,7 @@ wn_tensor *wn_slice(const wn_tensor *x, int axis, int64_t start, int64_t stop)
 
 static void transpose_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
 {
-    int axes[2];
-    memcpy(axes, node->settings, sizeof axes);
+    const int *axes = (const int *)node->settings;
     grads[0] = wn_transpose(grad, axes[0], axes[1]);
 }
 
@@ -182,8 +178,7 @@ wn_tensor *wn_expand(const wn_tensor *x, wn_shape shape)
  * is the result as the link before left it, and receives the whole gradient. */
 static void concat_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
 {
-    slice_settings at;
-    memcpy(&at, node->settings, sizeof at);
+    slice_settings at = *(const slice_settings *)node->settings;
     grads[0] = grad;
     int64_t stop = at.start + node->inputs[1]->shape.dims[at.axis];
     if (wni_wants(node, 1))
@@ -211,7 +206,7 @@ wn_tensor *wn_concat(wn_tensors parts, int axis)
     slice_settings at = {axis, 0};
     for (int i = 0; y && i < parts.count; at.start += parts.items[i++]->shape.dims[axis])
         copy_entries(y, at.start, parts.items[i], 0, axis, parts.items[i]->shape.dims[axis]);
-    at.start = 0;
+    at.start = 0; /* recorded after all the copies, which would count as overwriting the result */
     for (int i = 0; y && i < parts.count; at.start += parts.items[i++]->shape.dims[axis])
         y = wni_tape_record(y, concat_rule, WN_TENSORS(y, parts.items[i]), &at, sizeof at);
     return y;

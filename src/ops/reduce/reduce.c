@@ -144,10 +144,10 @@ static wn_tensor *reduce(const wn_tensor *x, const reduction *r, const wn_tensor
 static void sum_rule(const wni_node *node, wn_tensor *grad, wn_tensor **grads)
 {
     const reduction *r = (const reduction *)node->settings;
-    wn_tensor *share = r->divisor == 1 ? grad : wn_div_scalar(grad, (float)r->divisor);
+    wn_tensor *scaled = r->divisor == 1 ? grad : wn_div_scalar(grad, (float)r->divisor);
     wn_shape around = WN_SHAPE(r->span.outer, r->span.length, r->span.inner);
     grads[0] =
-        wn_reshape(wn_expand(wni_across_axis(share, r->span), around), node->inputs[0]->shape);
+        wn_reshape(wn_expand(wni_across_axis(scaled, r->span), around), node->inputs[0]->shape);
 }
 
 static wn_tensor *sum(const char *call, const wn_tensor *x, int axis, bool mean)
