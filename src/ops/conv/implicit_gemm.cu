@@ -39,7 +39,7 @@ static __device__ __noinline__ float plain_sum(const wni_implicit_gemm &p, int g
 
 /* Tiles are counted across, then down, then through the groups. Each has 2^shift warps. */
 struct tiling {
-    wni_length across, down;
+    wni_divisor32 across, down;
     unsigned count;
     int shift;
 };
@@ -120,9 +120,10 @@ static __global__ void __launch_bounds__(WARPS *WARP, 2)
     /* The shuffle tells the compiler that all lanes agree, on this and on all that follows from it.
      */
     int lane = own_lane(), warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);
-    int warps = 1 << tiles.shift, split = warp & (warps - 1), pace = warps * STEP;
+    int warps = 1 << tiles.shift, split = warp & (warps - 1), k_stride = warps * STEP;
     unsigned tile = (blockIdx.x * WARPS + warp) >> tiles.shift, group = min(tile, tiles.count - 1);
-    int left = wni_peel(&group, tiles.across) * N, top = wni_peel(&group, tiles.down) * TILE_ROWS;
+    int left = wni_divmod32(&group, tiles.across) * N,
+        top = wni_divmod32(&group, tiles.down) * TILE_ROWS;
     const wni_gemm_group g = wni_group_of(&p, group);
     Warp own(row_offset(p, top + lane), column_offset(p, left + lane), &parts[warp * PART].x);
 
@@ -130,14 +131,14 @@ static __global__ void __launch_bounds__(WARPS *WARP, 2)
     constexpr int LANES = STEP / Warp::RUN;
     int32_t k = g.k_first + split * STEP, end = tile < tiles.count ? g.k_end : 0, in_a, in_b;
     auto find_offsets = [&] {
-        int term = k + lane / LANES * pace + lane % LANES * Warp::RUN;
+        int term = k + lane / LANES * k_stride + lane % LANES * Warp::RUN;
         term = term < end ? term : k;
         in_a = wni_offset_along(&g.a_depth, term), in_b = wni_offset_along(&g.b_depth, term);
     };
     find_offsets();
     pdl_wait_and_trigger();
 #pragma unroll 1
-    for (int first = 0; k < end; k += pace, first += LANES) {
+    for (int first = 0; k < end; k += k_stride, first += LANES) {
         if (first == WARP)
             find_offsets(), first = 0;
         own.multiply({g.a, nullptr, in_a, 1, first, end - k},
@@ -155,8 +156,8 @@ static __global__ void __launch_bounds__(WARPS *WARP, 2)
 template <int N>
 static void launch_tiles(const wni_implicit_gemm &p, const wni_machine *machine)
 {
-    tiling tiles = {wni_length_of(wni_ceil_div(p.n, N)),
-                    wni_length_of(wni_ceil_div(p.m, TILE_ROWS)), 0, 0};
+    tiling tiles = {wni_divisor32_of(wni_ceil_div(p.n, N)),
+                    wni_divisor32_of(wni_ceil_div(p.m, TILE_ROWS)), 0, 0};
     tiles.count = tiles.across.value * tiles.down.value * p.groups;
     /* Enough warps to fill the GPU, as long as each has a step. The pixels of an image differ in
      * their work, which evens out if there are more blocks than run at once. */

@@ -4,33 +4,13 @@
 #ifndef WNI_IMPLICIT_GEMM_H
 #define WNI_IMPLICIT_GEMM_H
 
-#include "runtime/kernel.h"
-
-/* A GPU has no divide instruction, so a length brings its reciprocal, in units of 2^-32. */
-typedef struct {
-    uint32_t value, reciprocal;
-} wni_length;
-
-WNI_FORMULA wni_length wni_length_of(int64_t value)
-{
-    wni_length length = {(uint32_t)value, UINT32_MAX / (uint32_t)value};
-    return length;
-}
-
-/* Divides *index by the length, and returns the remainder. The product may be one too small. */
-WNI_FORMULA int32_t wni_peel(uint32_t *index, wni_length length)
-{
-    uint32_t quotient = (uint32_t)((uint64_t)*index * length.reciprocal >> 32);
-    uint32_t rest = *index - quotient * length.value;
-    *index = quotient + (rest >= length.value);
-    return (int32_t)(rest >= length.value ? rest - length.value : rest);
-}
+#include "ops/elementwise/divisor.h"
 
 /* An index that stands for three, such as (image, y, x): the lengths of the last two, and the
  * stride of each. Under 2 x 2 pooling those are of the cells, and the index's two lowest bits are
  * a place in the cell, down and across. */
 typedef struct {
-    wni_length middle, inner;
+    wni_divisor32 middle, inner;
     int32_t strides[3];
     int32_t place_bits, place_strides[2]; /* all zero without pooling */
 } wni_nested_axis;
@@ -38,8 +18,8 @@ typedef struct {
 WNI_FORMULA wni_nested_axis wni_axis_of(int32_t middle, int32_t inner, int32_t outer_stride,
                                         int32_t middle_stride, int32_t inner_stride)
 {
-    wni_nested_axis axis = {wni_length_of(middle),
-                            wni_length_of(inner),
+    wni_nested_axis axis = {wni_divisor32_of(middle),
+                            wni_divisor32_of(inner),
                             {outer_stride, middle_stride, inner_stride},
                             0,
                             {0, 0}};
@@ -59,7 +39,7 @@ WNI_FORMULA int32_t wni_place_offset(const wni_nested_axis *axis, uint32_t index
 WNI_FORMULA int32_t wni_offset_along(const wni_nested_axis *axis, uint32_t index)
 {
     uint32_t outer = index >> axis->place_bits;
-    int32_t inner = wni_peel(&outer, axis->inner), middle = wni_peel(&outer, axis->middle);
+    int32_t inner = wni_divmod32(&outer, axis->inner), middle = wni_divmod32(&outer, axis->middle);
     return (int32_t)outer * axis->strides[0] + middle * axis->strides[1] +
            inner * axis->strides[2] + wni_place_offset(axis, index);
 }
@@ -135,7 +115,7 @@ WNI_FORMULA wni_gemm_group wni_group_of(const wni_implicit_gemm *p, int32_t inde
         g.a += y.first * g.a_depth.strides[0] + x.first * g.a_depth.strides[1];
         g.b += y.tap * g.b_depth.strides[0] + x.tap * g.b_depth.strides[1];
         g.k_end = y.count * x.count * (int32_t)g.a_depth.inner.value;
-        g.a_depth.middle = g.b_depth.middle = wni_length_of(x.count ? x.count : 1);
+        g.a_depth.middle = g.b_depth.middle = wni_divisor32_of(x.count ? x.count : 1);
         /* In each further window, the pixel lies a stride nearer to the start. */
         g.b_depth.strides[0] *= y.count > 1 ? -p->down.stride : 0;
         g.b_depth.strides[1] *= x.count > 1 ? -p->across.stride : 0;

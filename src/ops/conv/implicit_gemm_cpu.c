@@ -89,7 +89,7 @@ INLINED void list_offsets(const wni_nested_axis *nested, int32_t first, int coun
     const wni_nested_axis axis = *nested;
     bool plain = axis.inner.value == 1 && axis.middle.value == 1;
     uint32_t outer = (uint32_t)first >> axis.place_bits;
-    int32_t inner = wni_peel(&outer, axis.inner), middle = wni_peel(&outer, axis.middle);
+    int32_t inner = wni_divmod32(&outer, axis.inner), middle = wni_divmod32(&outer, axis.middle);
     int32_t stride = axis.strides[plain ? 0 : 2], run = plain ? count : (int32_t)axis.inner.value;
     for (int i = 0; i < count; inner = 0) {
         int32_t at = (int32_t)outer * axis.strides[0] + middle * axis.strides[1];

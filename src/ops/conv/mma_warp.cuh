@@ -7,7 +7,7 @@
 #define WNI_MMA_WARP_CUH
 
 #include "ops/conv/tile.cuh"
-#include "runtime/mma.cuh"
+#include "ops/matmul/patch.cuh"
 
 /* Which way vectors of four run in global memory, if there are any. */
 enum layout { ALONG_K, ALONG_LINES, SCATTERED };
@@ -72,20 +72,7 @@ struct fragments {
         for (int n = 0; n < 4 * OWN; n++)
             values[n / 4].at[n % 4] = where(n / 4, n % 4) ? value : values[n / 4].at[n % 4];
     }
-
-    __device__ tf32_split split(int line) const
-    {
-        const float *x = values[line].at;
-        return split_tf32({x[0], x[1], x[2], x[3]});
-    }
 };
-
-/* c += a b over a step, for two lines of a and one of b. */
-static __device__ inline void add_step(float4 &c, float4 upper, float4 lower, float4 b)
-{
-    mma_tf32(c, {upper.x, upper.y, lower.x, lower.y}, b.x, b.y);
-    mma_tf32(c, {upper.z, upper.w, lower.z, lower.w}, b.z, b.w);
-}
 
 /* Lane 4 g + q keeps the tile's rows that it holds of a, in the q-th quarter of its columns. */
 template <int N, layout A, layout B>
@@ -120,14 +107,15 @@ struct mma_warp {
             a.set(1, [&](int j, int) { return a.offsets[j % a.OFFSETS] == ALL_ONES; });
 #pragma unroll
         for (int i = 0; i < 4; i += 2) {
-            tf32_split upper = a.split(i), lower = a.split(i + 1);
+            tf32_split upper = split_tf32(as_float4(a.values[i].at));
+            tf32_split lower = split_tf32(as_float4(a.values[i + 1].at));
 #pragma unroll
             for (int j = 0; j < OWN; j++) {
-                tf32_split column = b.split(j);
+                tf32_split column = split_tf32(as_float4(b.values[j].at));
                 float4 c = {}; /* afresh, since the tensor cores truncate as they add */
-                add_step(c, upper.low, lower.low, column.high);
-                add_step(c, upper.high, lower.high, column.low);
-                add_step(c, upper.high, lower.high, column.high);
+                add_tf32(c, upper.low, lower.low, column.high);
+                add_tf32(c, upper.high, lower.high, column.low);
+                add_tf32(c, upper.high, lower.high, column.high);
                 sums[i][j] += c.x, sums[i][OWN + j] += c.y;
                 sums[i + 1][j] += c.z, sums[i + 1][OWN + j] += c.w;
             }

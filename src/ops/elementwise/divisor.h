@@ -36,4 +36,25 @@ WNI_FORMULA wni_division wni_divide(int64_t n, wni_divisor by)
     return result;
 }
 
+/* ---- The same in 32 bits, which is cheaper ---- */
+
+typedef struct {
+    uint32_t value, reciprocal;
+} wni_divisor32;
+
+WNI_FORMULA wni_divisor32 wni_divisor32_of(int64_t value)
+{
+    wni_divisor32 divisor = {(uint32_t)value, UINT32_MAX / (uint32_t)value};
+    return divisor;
+}
+
+/* Leaves the quotient in *n, and returns the remainder. */
+WNI_FORMULA int32_t wni_divmod32(uint32_t *n, wni_divisor32 by)
+{
+    uint32_t quotient = (uint32_t)((uint64_t)*n * by.reciprocal >> 32);
+    uint32_t rest = *n - quotient * by.value;
+    *n = quotient + (rest >= by.value);
+    return (int32_t)(rest >= by.value ? rest - by.value : rest);
+}
+
 #endif

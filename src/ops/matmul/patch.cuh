@@ -6,13 +6,13 @@
 
 #include "runtime/mma.cuh"
 
-/* A lane's values of a line, at four neighbouring places along k. An MMA over 16 terms needs just
- * those from two lines of a and one of b, whose terms it numbers in the same way. */
-__device__ inline float4 as_float4(const float (&line)[4])
+__device__ inline float4 as_float4(const float (&x)[4])
 {
-    return {line[0], line[1], line[2], line[3]};
+    return {x[0], x[1], x[2], x[3]};
 }
 
+/* c += a b over 16 terms. A lane brings four of them from two rows of a and from one column of b,
+ * and any four will do as long as they are the same in all three. */
 __device__ inline void add_tf32(float4 &c, float4 a0, float4 a1, float4 b)
 {
     mma_tf32(c, {a0.x, a0.y, a1.x, a1.y}, b.x, b.y);
