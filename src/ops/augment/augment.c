@@ -1,17 +1,17 @@
-/* wn_augment: its checks and its CPU code. The formulas are in warp.h. */
+/* wn_augment: its checks and its CPU code. The formulas are in distort.h. */
 #include "ops/augment/augment.h"
-#include "ops/augment/warp.h"
+#include "ops/augment/distort.h"
 #include "runtime/parallel.h"
 
 enum { MAX_SIDE = 1 << 15, GRAIN = 4 };
 
-static void warp_tile(wni_warp_args a, uint64_t key, int64_t number)
+static void distort_tile(wni_distort_args a, int64_t number)
 {
     wni_point knots[WNI_KNOTS * WNI_KNOTS], across[WNI_KNOTS][WNI_TILE], sources[WNI_TILE];
-    wni_tile t = wni_warp_tile(&a, number);
-    wni_affine map = wni_draw_affine(&a, key, t.image);
+    wni_tile t = wni_tile_of(&a, number);
+    wni_affine map = wni_draw_affine(&a, a.key, t.image);
     for (int k = 0; k < t.knots_across * t.knots_down; k++)
-        knots[k] = wni_draw_knot(&a, key, &t, k);
+        knots[k] = wni_draw_knot(&a, a.key, &t, k);
     for (int row = 0; row < t.knots_down; row++)
         for (int x = 0; x < t.width; x++)
             across[row][x] = wni_spline_across(&t, knots, row, x);
@@ -23,27 +23,26 @@ static void warp_tile(wni_warp_args a, uint64_t key, int64_t number)
     }
 }
 
-static void warp_tiles(const void *arguments, const wni_machine *machine, int64_t first,
-                       int64_t end)
+static void distort_tiles(const void *arguments, const wni_machine *machine, int64_t first,
+                          int64_t end)
 {
-    const wni_warp_args *a = arguments;
     (void)machine;
     for (int64_t i = first; i < end; i++)
-        warp_tile(*a, a->key, i);
+        distort_tile(*(const wni_distort_args *)arguments, i);
 }
 
-static void warp_cpu(const void *arguments, const wni_machine *machine)
+static void distort_cpu(const void *arguments, const wni_machine *machine)
 {
-    wni_warp_args a = *(const wni_warp_args *)arguments;
+    wni_distort_args a = *(const wni_distort_args *)arguments;
     if (a.draws_key)
         a.key = wni_key_of(wni_philox(machine->state->seed, 0, wni_claim(machine->state, 1)));
-    wni_parallel_for(machine, wni_warp_tiles(&a), GRAIN, warp_tiles, &a);
+    wni_parallel_for(machine, wni_tile_count(&a), GRAIN, distort_tiles, &a);
 }
 
-static const wni_kernel warp_kernel = {"augment", sizeof(wni_warp_args), warp_cpu,
-                                       WNI_CUDA(wni_warp_cuda)};
+static const wni_kernel distort_kernel = {"augment", sizeof(wni_distort_args), distort_cpu,
+                                          WNI_CUDA(wni_distort_cuda)};
 
-static void launch(wn_tensor *result, const wn_tensor *images, wni_warp_args a)
+static void launch(wn_tensor *result, const wn_tensor *images, wni_distort_args a)
 {
     if (!result || !images->count)
         return;
@@ -57,7 +56,7 @@ static void launch(wn_tensor *result, const wn_tensor *images, wni_warp_args a)
         a.limits.spacing = fmaxf(2, (float)wni_max(a.height, a.width) / 4);
     a.images = wni_read(images);
     a.result = wni_write(result);
-    wni_launch_declared(images->object.ctx, &warp_kernel, &a, WNI_AT(a.images), WNI_AT(a.result),
+    wni_launch_declared(images->object.ctx, &distort_kernel, &a, WNI_AT(a.images), WNI_AT(a.result),
                         a.draws_key ? WNI_DRAWS : 0);
 }
 
@@ -103,13 +102,14 @@ void wni_augment_epoch(wn_tensor *result, const wn_tensor *images,
 {
     /* Subsequence 1 of the key shuffles the rows. */
     launch(result, images,
-           (wni_warp_args){*options, .key = wni_key_of(wni_philox(key, 2, (uint64_t)epoch))});
+           (wni_distort_args){*options, .key = wni_key_of(wni_philox(key, 2, (uint64_t)epoch))});
 }
 
 wn_tensor *wn_augment(const wn_tensor *images, const wn_augment_options *options)
 {
     wn_context *ctx = WNI_OPERANDS(__func__, images);
-    wni_warp_args a = {.limits = options ? *options : (wn_augment_options){0}, .draws_key = true};
+    wni_distort_args a = {.limits = options ? *options : (wn_augment_options){0},
+                          .draws_key = true};
     if (!ctx || !wni_can_augment(images, &a.limits))
         return NULL;
     wn_tensor *result = wni_empty(ctx, images->shape, images->dtype);

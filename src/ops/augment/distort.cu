@@ -1,13 +1,13 @@
 /* A warp makes a tile of 32 x 32 pixels, which for small images is all of one. Its lanes draw the
  * tile's knots together; then each owns a column and walks down it, so that the warp writes whole
  * rows. Warps share nothing, so there is no barrier for the block. */
-#include "ops/augment/warp.h"
+#include "ops/augment/distort.h"
 #include "runtime/kernel.cuh"
 
 constexpr int WARPS = 4;
 static_assert(WNI_TILE == WARP);
 
-static __global__ void warp_images(const __grid_constant__ wni_warp_args a, wni_state *state)
+static __global__ void distort_images(const __grid_constant__ wni_distort_args a, wni_state *state)
 {
     __shared__ wni_point all_knots[WARPS][WNI_KNOTS * WNI_KNOTS];
     __shared__ wni_point all_across[WARPS][WNI_KNOTS][WNI_TILE];
@@ -16,8 +16,8 @@ static __global__ void warp_images(const __grid_constant__ wni_warp_args a, wni_
     int x = threadIdx.x % WARP;
     uint64_t key =
         a.draws_key ? wni_key_of(wni_philox(state->seed, 0, wni_claim(state, 1))) : a.key;
-    for (int64_t i = grid_thread() / WARP; i < wni_warp_tiles(&a); i += grid_threads() / WARP) {
-        wni_tile t = wni_warp_tile(&a, i);
+    for (int64_t i = grid_thread() / WARP; i < wni_tile_count(&a); i += grid_threads() / WARP) {
+        wni_tile t = wni_tile_of(&a, i);
         for (int k = x; k < t.knots_across * t.knots_down; k += WARP)
             knots[k] = wni_draw_knot(&a, key, &t, k);
         __syncwarp();
@@ -33,9 +33,9 @@ static __global__ void warp_images(const __grid_constant__ wni_warp_args a, wni_
     }
 }
 
-WNI_LAUNCHER(wni_warp_cuda)
+WNI_LAUNCHER(wni_distort_cuda)
 {
-    auto &a = *static_cast<const wni_warp_args *>(arguments);
-    unsigned blocks = wni_min(blocks_for(wni_warp_tiles(&a), WARPS), 24 * machine->multiprocessors);
-    warp_images<<<blocks, WARPS * WARP, 0, stream_of(machine)>>>(a, machine->state);
+    auto &a = *static_cast<const wni_distort_args *>(arguments);
+    unsigned blocks = wni_min(blocks_for(wni_tile_count(&a), WARPS), 24 * machine->multiprocessors);
+    distort_images<<<blocks, WARPS * WARP, 0, stream_of(machine)>>>(a, machine->state);
 }

@@ -1,8 +1,8 @@
 /* Distorting images: each pixel of the result looks up where it comes from. That place is an affine
  * map of its own, plus a cubic B-spline through a lattice of random knots. All random numbers are
  * addressed by key, image and knot, so any tile of any image can be made on its own. */
-#ifndef WNI_WARP_H
-#define WNI_WARP_H
+#ifndef WNI_DISTORT_H
+#define WNI_DISTORT_H
 
 #include <math.h>
 
@@ -21,7 +21,7 @@ typedef struct {
     uint64_t key;
     const void *images;
     void *result;
-} wni_warp_args;
+} wni_distort_args;
 
 typedef struct {
     float x, y;
@@ -49,12 +49,12 @@ WNI_FORMULA float wni_within(float limit, uint32_t word)
     return limit * (2 * wni_unit_interval(word) - 1);
 }
 
-WNI_FORMULA int64_t wni_warp_tiles(const wni_warp_args *a)
+WNI_FORMULA int64_t wni_tile_count(const wni_distort_args *a)
 {
     return a->rows * wni_ceil_div(a->height, WNI_TILE) * wni_ceil_div(a->width, WNI_TILE);
 }
 
-WNI_FORMULA wni_tile wni_warp_tile(const wni_warp_args *a, int64_t number)
+WNI_FORMULA wni_tile wni_tile_of(const wni_distort_args *a, int64_t number)
 {
     int across = (int)wni_ceil_div(a->width, WNI_TILE);
     int each = across * (int)wni_ceil_div(a->height, WNI_TILE), place = (int)(number % each);
@@ -72,7 +72,7 @@ WNI_FORMULA wni_tile wni_warp_tile(const wni_warp_args *a, int64_t number)
     return t;
 }
 
-WNI_FORMULA wni_affine wni_draw_affine(const wni_warp_args *a, uint64_t key, int64_t image)
+WNI_FORMULA wni_affine wni_draw_affine(const wni_distort_args *a, uint64_t key, int64_t image)
 {
     const wn_augment_options *o = &a->limits;
     wni_bits first = wni_philox(key, (uint64_t)image, 0),
@@ -90,7 +90,8 @@ WNI_FORMULA wni_affine wni_draw_affine(const wni_warp_args *a, uint64_t key, int
 
 /* Knot i of a tile, row by row. Uniform numbers have an RMS of 1 / sqrt(3) of their limit, and the
  * spline keeps 151 / 315 of that on average. */
-WNI_FORMULA wni_point wni_draw_knot(const wni_warp_args *a, uint64_t key, const wni_tile *t, int i)
+WNI_FORMULA wni_point wni_draw_knot(const wni_distort_args *a, uint64_t key, const wni_tile *t,
+                                    int i)
 {
     int row = t->knot_top + i / t->knots_across, column = t->knot_left + i % t->knots_across;
     wni_bits bits =
@@ -125,8 +126,8 @@ WNI_FORMULA wni_point wni_spline_across(const wni_tile *t, const wni_point *knot
 }
 
 /* Then down through those values, on top of the affine map: where pixel (x, y) comes from. */
-WNI_FORMULA wni_point wni_source(const wni_warp_args *a, const wni_tile *t, const wni_affine *map,
-                                 wni_point across[][WNI_TILE], int x, int y)
+WNI_FORMULA wni_point wni_source(const wni_distort_args *a, const wni_tile *t,
+                                 const wni_affine *map, wni_point across[][WNI_TILE], int x, int y)
 {
     float u = (float)(t->left + x) - (float)(a->width - 1) / 2, weights[4];
     float v = (float)(t->top + y) - (float)(a->height - 1) / 2;
@@ -143,16 +144,17 @@ WNI_FORMULA float wni_clamp(float value, int last)
     return value > 0 ? value < (float)last ? value : (float)last : 0;
 }
 
-WNI_FORMULA float wni_blend(const wni_warp_args *a, int64_t at, int step, float share)
+WNI_FORMULA float wni_blend(const wni_distort_args *a, int64_t at, int step, float fraction)
 {
     const uint8_t *bytes = (const uint8_t *)a->images + at;
     const float *floats = (const float *)a->images + at;
     float from = a->pixels ? (float)bytes[0] : floats[0];
-    return from + share * ((a->pixels ? (float)bytes[step] : floats[step]) - from);
+    return from + fraction * ((a->pixels ? (float)bytes[step] : floats[step]) - from);
 }
 
 /* Writes pixel (x, y) of a tile from the four pixels around p. */
-WNI_FORMULA void wni_resample(const wni_warp_args *a, const wni_tile *t, int x, int y, wni_point p)
+WNI_FORMULA void wni_resample(const wni_distort_args *a, const wni_tile *t, int x, int y,
+                              wni_point p)
 {
     p.x = wni_clamp(p.x, a->width - 1), p.y = wni_clamp(p.y, a->height - 1);
     int column = (int)p.x, row = (int)p.y, line = a->width * a->channels;
@@ -170,6 +172,6 @@ WNI_FORMULA void wni_resample(const wni_warp_args *a, const wni_tile *t, int x, 
     }
 }
 
-WNI_LAUNCHER(wni_warp_cuda);
+WNI_LAUNCHER(wni_distort_cuda);
 
 #endif
