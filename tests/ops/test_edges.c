@@ -64,12 +64,12 @@ TEST(gradients_at_corners_are_pytorchs)
                             wn_pow_scalar(x, 0),
                             wn_pow(zero, wn_add_scalar(x, 2)),
                             wn_where(x, FLOATS(5), x)};
-    const double slopes[][3] = {{-1, 0, 1}, {0, 0.5, 1}, {0, 1, 1}, {0, 0, 0.5},
-                                {0, 0, 0},  {0, 0, 0},   {0, 1, 0}};
-    for (size_t i = 0; i < sizeof slopes / sizeof *slopes; i++) {
+    const double gradients[][3] = {{-1, 0, 1}, {0, 0.5, 1}, {0, 1, 1}, {0, 0, 0.5},
+                                   {0, 0, 0},  {0, 0, 0},   {0, 1, 0}};
+    for (size_t i = 0; i < sizeof gradients / sizeof *gradients; i++) {
         wn_zero_grad(WN_TENSORS(x));
         wn_backward(wn_sum(results[i], WN_ALL));
-        assert_values(wn_grad(x), 0, slopes[i][0], slopes[i][1], slopes[i][2]);
+        assert_values(wn_grad(x), 0, gradients[i][0], gradients[i][1], gradients[i][2]);
     }
 }
 

@@ -27,16 +27,16 @@ TEST(philox_on_the_cpu_is_curands)
     void *library = on_gpu() ? NULL : dlopen(CURAND_LIBRARY, RTLD_NOW);
     if (!library)
         skip();
-    /* cuRAND's host generator takes one block from each of its subsequences in turn. */
-    enum { SUBSEQUENCES = 65536, BLOCKS = 3 * SUBSEQUENCES };
+    /* cuRAND's host generator takes one draw from each of its subsequences in turn. */
+    enum { SUBSEQUENCES = 65536, DRAWS = 3 * SUBSEQUENCES };
     const uint64_t seed = 0x123456789abcdef0;
-    wni_bits *theirs = test_memory(BLOCKS * sizeof *theirs);
+    wni_bits *theirs = test_memory(DRAWS * sizeof *theirs);
     curandGenerator_t generator;
     assert_false(CURAND(curandCreateGeneratorHost)(&generator, CURAND_RNG_PSEUDO_PHILOX4_32_10) ||
                  CURAND(curandSetPseudoRandomGeneratorSeed)(generator, seed) ||
-                 CURAND(curandGenerate)(generator, theirs->word, (size_t)4 * BLOCKS) ||
+                 CURAND(curandGenerate)(generator, theirs->word, (size_t)4 * DRAWS) ||
                  CURAND(curandDestroyGenerator)(generator));
-    for (uint64_t i = 0; i < BLOCKS; i++) {
+    for (uint64_t i = 0; i < DRAWS; i++) {
         wni_bits ours = wni_philox(seed, i % SUBSEQUENCES, i / SUBSEQUENCES);
         assert_memory_equal(&ours, &theirs[i], sizeof ours);
     }

@@ -303,7 +303,7 @@ TEST(bad_arguments_are_named)
     wn_clear_error(ctx);
 }
 
-TEST(the_gradient_of_a_peak_goes_to_the_first_of_equals)
+TEST(the_gradient_of_a_maximum_goes_to_the_first_of_equals)
 {
     wn_tensor *x = wn_trainable(wn_tensor_from(ctx, WN_SHAPE(2, 3), (float[]){1, 4, 4, 2, 2, 9}));
     wn_backward(wn_add(wn_sum(wn_max(x, 1), 0), wn_mul_scalar(wn_min(x, WN_ALL), 10)));

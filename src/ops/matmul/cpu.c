@@ -2,7 +2,7 @@
  *
  * Each thread owns a region of c, so threads never wait for each other, and their number does not
  * change the result. For each DEPTH of k it packs its part of b into panels, which stay in the L2
- * cache, and passes a by them, ROWS rows at a time. */
+ * cache, and multiplies a by them, ROWS rows at a time. */
 #include "ops/matmul/gemm.h"
 #include "runtime/parallel.h"
 

@@ -1,4 +1,4 @@
-/* The CPU matmul's packing and microkernel. cpu.c includes this once an instruction set, with
+/* The CPU matmul's packing and microkernel. cpu.c includes this for each instruction set, with
  *   NAME(x), TARGET   a name for this set, and the attribute that enables it;
  *   LANES, VECTORS    the floats in a vector, and the vectors across a panel;
  *   FMA(a, b, c)      a * b + c;
@@ -81,7 +81,7 @@ TARGET static inline __attribute__((always_inline)) void NAME(sum)(tile t, int64
         UNROLLED (line, vectors * LANES / 16)
             __builtin_prefetch(t.b + 12 * WIDTH + 16 * line);
         UNROLLED (i, ROWS) {
-            in_register x = a[i][at] - (in_register){0};
+            in_register x = a[i][at] - (in_register){0}; /* a broadcast */
             UNROLLED (j, vectors)
                 sums[i][j] = FMA(x, columns[j], sums[i][j]);
         }

@@ -186,7 +186,7 @@ __global__ void __launch_bounds__(THREADS, 3)
     int top = tile / p.tiles_across * SIDE, left = tile % p.tiles_across * SIDE;
     int turn = warp & ((1 << p.warp_bits) - 1);
 
-    /* A tile's last two warps finish it. Rows are staged in an order that spares the banks. */
+    /* A tile's last two warps finish it. Rows are staged in an order without bank conflicts. */
     int vector = (turn + 2 - (1 << p.warp_bits)) * WARP + lane, n = p.b.count;
     int row = top + vector % WARP / 4 * 2 + vector / WARP, column = left + vector % 4 * 4;
     bool finishes = vector >= 0 && row < p.a.count && column < n;

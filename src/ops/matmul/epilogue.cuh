@@ -19,7 +19,7 @@ __device__ inline float4 through(wn_activation activation, float4 grad, float4 x
             wni_through(activation, grad.z, x.z, y.z), wni_through(activation, grad.w, x.w, y.w)};
 }
 
-/* Forwards, activation(sum + input). Backwards, the input is what the activation once gave. */
+/* Forwards, activation(sum + input). Backwards, the input is the forward pass's result. */
 __device__ inline float4 activate(wn_activation activation, bool backwards, float4 sum,
                                   float4 input)
 {

@@ -19,7 +19,7 @@ typedef struct {
     float *c;
     const float *bias; /* optional */
     float *before;     /* optional: c before the activation */
-    const float *gate; /* optional: c = sum times the derivative where the activation gave this */
+    const float *gate; /* optional: the activation's output y; then c = sum times dy/dx */
     wn_activation activation;
     bool accumulate;
 } wni_epilogue;

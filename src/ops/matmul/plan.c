@@ -72,21 +72,21 @@ void wni_plan_gemm(wni_gemm *p, const wni_machine *machine, bool may_split_k)
     static const tile_kind tiled[] = {WNI_TILES(X)};
 #undef X
     /* In float32, and in bf16. */
-    static const tile_kind mma[] = {{WNI_MMA_ROWS, WNI_MMA_COLUMNS, WNI_PACK_TILE, 3600, 4000},
-                                    {WNI_MMA_ROWS, WNI_MMA_COLUMNS_BF16, WNI_PACK_TILE, 1450,
-                                     6000}},
-                           wgmma[] = {
-                               {WNI_WGMMA_ROWS, WNI_WGMMA_COLUMNS, WNI_PACK_TILE, 1850, 3500},
-                               {WNI_WGMMA_ROWS, WNI_WGMMA_COLUMNS_BF16, WNI_PACK_TILE, 570, 5500}};
+    static const tile_kind mma[] = {
+        {WNI_MMA_ROWS, WNI_MMA_COLUMNS, WNI_PACK_TILE, 3600, 4000},
+        {WNI_MMA_ROWS, WNI_MMA_COLUMNS_BF16, WNI_PACK_TILE, 1450, 6000}};
+    static const tile_kind wgmma[] = {
+        {WNI_WGMMA_ROWS, WNI_WGMMA_COLUMNS, WNI_PACK_TILE, 1850, 3500},
+        {WNI_WGMMA_ROWS, WNI_WGMMA_COLUMNS_BF16, WNI_PACK_TILE, 570, 5500}};
     int multiprocessors = machine->multiprocessors;
     double best = INFINITY;
-    if (!p->a.packed)
+    if (!p->a.packed) {
         for (int i = 0; i < WNI_TILE_COUNT; i++)
             consider(p, i, tiled[i], multiprocessors, may_split_k, &best);
-    else if (wni_runs_wgmma(machine))
-        consider(p, 0, wgmma[p->bf16], multiprocessors / WNI_WGMMA_CLUSTER, may_split_k, &best);
-    else
-        consider(p, 0, mma[p->bf16], multiprocessors, may_split_k, &best);
-    if (!p->a.packed)
         consider_direct(p, machine, best);
+    } else if (wni_runs_wgmma(machine)) {
+        consider(p, 0, wgmma[p->bf16], multiprocessors / WNI_WGMMA_CLUSTER, may_split_k, &best);
+    } else {
+        consider(p, 0, mma[p->bf16], multiprocessors, may_split_k, &best);
+    }
 }

@@ -177,18 +177,16 @@ void launch(const wni_reduce_args &a, const wni_machine *machine)
         wni_bits_for(wni_ceil_div(batches, abound ? 4 : 1), THREAD_BITS - layout.column_bits);
 
     int64_t tiles = wni_ceil_div(layout.columns, THREADS >> layout.lane_bits);
-    int64_t rounds = wni_ceil_div(batches, 1 << layout.lane_bits);
+    int64_t rounds = wni_max(1, wni_ceil_div(batches, 1 << layout.lane_bits));
     int64_t room = WNI_MAILBOX_BYTES / sizeof(uint64_t) / (RESULTS << layout.column_bits);
-    /* Half of the blocks that fit, or all: a kernel that starts early is then spread evenly. */
-    int64_t blocks = wni_min(room, (How == FOUR_ALONG    ? 3
-                                    : How == FOUR_ACROSS ? 6
-                                                         : 4) *
-                                       machine->multiprocessors);
+    /* A multiprocessor gets half of the blocks that fit on it, or all of them. They then spread
+     * evenly even if they start while the kernel before is still running. */
+    constexpr int EACH = How == FOUR_ALONG ? 3 : How == FOUR_ACROSS ? 6 : 4;
+    int64_t blocks = wni_min(room, EACH * machine->multiprocessors);
     int64_t splits = rounds <= 2 || layout.lane_bits + layout.column_bits < THREAD_BITS
                          ? 1
                          : wni_max(1, wni_min(rounds, blocks / tiles));
-    splits = wni_ceil_div(wni_max(rounds, 1),
-                          wni_ceil_div(wni_max(rounds, 1), splits)); /* equal shares */
+    splits = wni_ceil_div(rounds, wni_ceil_div(rounds, splits)); /* as many rounds for each */
     dim3 grid(static_cast<unsigned>(tiles), static_cast<unsigned>(splits));
     launch_dependent(reduce<Fold, How>, grid, THREADS, 0, layout, machine);
 }
