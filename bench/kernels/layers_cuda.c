@@ -81,7 +81,7 @@ static void against_a_copy(layer kind, bool backward, wn_shape shape)
     double each = kind == LAYER_NORM ? 2 + backward : kind == MAX_POOL && backward ? 1.5 : 1.25;
     double bytes = 4 * each * (double)wn_count(j.x);
     print_row((row){.seconds = own.seconds,
-                    .portable_seconds = time_portable(run, &j),
+                    .portable_seconds = time_portable(run, &j).seconds,
                     .rival = "copy",
                     .rival_seconds = time_copy(bytes),
                     .floor = 0.8,

@@ -1,6 +1,6 @@
 /* What the rows of matmuls share. */
-#ifndef BENCH_PRODUCTS_H
-#define BENCH_PRODUCTS_H
+#ifndef BENCH_MATMUL_H
+#define BENCH_MATMUL_H
 
 #include "table.h"
 

@@ -91,14 +91,10 @@ static double against_sgemm(matmul_job job, bool positive, double floor)
     make_operands(gpu, &job, positive ? 0 : -1);
     timing rival = time_work(gpu, cublas_fp32, &job), own = time_work(gpu, our_matmul, &job);
     row r = row_of(&job, own, rival, false, floor);
-    wni_capabilities *has = &gpu->device->machine.has, all = *has;
-    if (all.tf32_mma) {
-        *has = (wni_capabilities){0}; /* what `portable` does */
-        timing portable = time_work(gpu, our_matmul, &job);
-        *has = all;
-        r.portable_seconds = portable.seconds;
-        r.error = matmul_error(&job, portable) < 1e-5 ? r.error : INFINITY;
-    }
+    timing portable = time_portable(our_matmul, &job);
+    r.portable_seconds = portable.seconds;
+    if (portable.result && !(matmul_error(&job, portable) < 1e-5))
+        r.error = INFINITY;
     print_row(r);
     wn_scope_end(gpu);
     return rival.seconds / own.seconds;

@@ -69,7 +69,7 @@ static void against_cub(int64_t count, work ours, work theirs, double floor)
         wn_item(wn_max(wn_div(wn_abs(wn_sub(rival.result, own.result)), own.result), WN_ALL));
     free(values);
     print_row((row){.seconds = own.seconds,
-                    .portable_seconds = time_portable(ours, x),
+                    .portable_seconds = time_portable(ours, x).seconds,
                     .rival = "CUB",
                     .rival_seconds = rival.seconds,
                     .floor = floor,
@@ -219,7 +219,7 @@ ROWS(against_a_copy)
         timing own = time_work(gpu, stream, &j);
         double moved = (double)(wn_count(j.x) + wn_count(j.other) + wn_count(own.result));
         print_row((row){.seconds = own.seconds,
-                        .portable_seconds = time_portable(stream, &j),
+                        .portable_seconds = time_portable(stream, &j).seconds,
                         .rival = "copy",
                         .rival_seconds = time_copy(4 * moved),
                         .floor = 0.8,

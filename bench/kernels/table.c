@@ -74,15 +74,15 @@ timing time_work(wn_context *ctx, work calls, const void *job)
     return (timing){median(samples, SAMPLES), result, same};
 }
 
-double time_portable(work calls, const void *job)
+timing time_portable(work calls, const void *job)
 {
     wni_capabilities *has = &gpu->device->machine.has, all = *has;
     if (!all.tf32_mma)
-        return 0;
+        return (timing){0};
     *has = (wni_capabilities){0};
-    double seconds = time_work(gpu, calls, job).seconds;
+    timing portable = time_work(gpu, calls, job);
     *has = all;
-    return seconds;
+    return portable;
 }
 
 static wn_tensor *copy(const void *x)

@@ -34,8 +34,8 @@ typedef struct {
 
 /* Records the work, and times replays that repeat it for about two milliseconds. */
 timing time_work(wn_context *ctx, work calls, const void *job);
-/* Its seconds on the GPU with `portable` set, or 0 if that runs the same kernels. */
-double time_portable(work calls, const void *job);
+/* The same on the GPU with `portable` set, or all zeros if that runs the same kernels. */
+timing time_portable(work calls, const void *job);
 /* The seconds of a copy on the GPU that reads and writes this many bytes in all. */
 double time_copy(double bytes);
 
