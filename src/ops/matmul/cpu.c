@@ -70,16 +70,17 @@ typedef struct {
 #endif
 
 typedef struct {
+    int64_t lanes;       /* of a vector, a power of two */
     int64_t width, wide; /* the columns of one panel, and of all that suit the L2 cache */
     void (*pack)(const wni_gemm_operand *, range, range, bool, float *, int64_t);
     void (*multiply_tile)(const tile *);
 } instruction_set;
 
 static const instruction_set sets[] = {
-    [WNI_CPU_PLAIN] = {8, 128, pack_plain, multiply_tile_plain},
+    [WNI_CPU_PLAIN] = {4, 8, 128, pack_plain, multiply_tile_plain},
 #ifdef __x86_64__
-    [WNI_CPU_AVX2] = {16, 192, pack_avx2, multiply_tile_avx2},
-    [WNI_CPU_AVX512] = {64, WIDE, pack_avx512, multiply_tile_avx512},
+    [WNI_CPU_AVX2] = {8, 16, 192, pack_avx2, multiply_tile_avx2},
+    [WNI_CPU_AVX512] = {16, 64, WIDE, pack_avx512, multiply_tile_avx512},
 #endif
 };
 
@@ -164,7 +165,7 @@ static void multiply_strip(const wni_gemm *p, const instruction_set *set, range 
             t.b = panels + j * depth.count;
             t.c = p->out.c + (rows.first + i) * p->n + columns.first + j;
             t.added = adds_to_c ? t.c : p->out.bias ? p->out.bias + columns.first + j : zeros;
-            if (t.rows == ROWS && t.columns % 16 == 0)
+            if (t.rows == ROWS && (t.columns & (set->lanes - 1)) == 0)
                 set->multiply_tile(&t);
             else
                 multiply_edge(set, t);
