@@ -1,4 +1,4 @@
-/* Reading a file, through zlib if its content is gzipped. */
+/* Reading a file through zlib, which unzips gzipped content and hands on any other as it is. */
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -8,32 +8,32 @@
 #include "io/io.h"
 #include "runtime/quota.h"
 
-enum { BUFFER_BYTES = 1 << 17, SMALL_FILE = 1 << 22, LARGEST_STEP = 1 << 30 };
+enum { BUFFER_BYTES = 1 << 15, START_BYTES = 1 << 12, SMALL_FILE = 1 << 22 };
 
 struct wni_reader {
     const char *path;
     wni_io_error *error;
-    FILE *stream;
-    bool zipped, between_members;
-    z_stream zip; /* next_in and avail_in are the unread part of `buffer`, zipped or not */
-    uint8_t buffer[BUFFER_BYTES + 1];
+    gzFile file;
+    char start[START_BYTES + 1]; /* read on opening, to see what the content is */
+    size_t start_size, start_taken;
 };
 
-static size_t read_raw(wni_reader *reader, void *to, size_t bytes)
+static size_t read_on(wni_reader *reader, void *to, size_t bytes)
 {
-    size_t count = fread(to, 1, bytes, reader->stream);
-    if (ferror(reader->stream))
-        wni_io_fail_errno(reader->error, "read", reader->path);
+    size_t count = gzfread(to, 1, bytes, reader->file);
+    int code;
+    const char *path = reader->path, *why = gzerror(reader->file, &code); /* "PATH: cause" */
+    if (code == Z_BUF_ERROR)
+        wni_io_fail(reader->error, WN_ERROR_FORMAT,
+                    "%s is cut short: its gzip stream has no end; get the file again", path);
+    else if (code == Z_DATA_ERROR)
+        wni_io_fail(reader->error, WN_ERROR_FORMAT, "%s is a damaged gzip archive%s", path,
+                    why + strlen(path));
+    else if (code == Z_MEM_ERROR)
+        wni_io_fail(reader->error, WN_ERROR_MEMORY, "out of host memory to read %s", path);
+    else if (code != Z_OK)
+        wni_io_fail(reader->error, WN_ERROR_FILE, "cannot read %s", why);
     return count;
-}
-
-static bool refill(wni_reader *reader)
-{
-    if (!reader->zip.avail_in) {
-        reader->zip.next_in = reader->buffer;
-        reader->zip.avail_in = (uInt)read_raw(reader, reader->buffer, BUFFER_BYTES);
-    }
-    return reader->zip.avail_in > 0;
 }
 
 static bool begins(const char *text, const char *start)
@@ -62,78 +62,46 @@ wni_reader *wni_reader_open(const char *path, wni_io_error *error)
         return NULL;
     }
     wni_reader *reader = calloc(1, sizeof *reader);
-    if (!reader || !(reader->stream = fopen(path, "rbe"))) {
+    if (!reader || !(reader->file = gzopen(path, "rbe"))) {
         wni_io_fail_errno(error, "open", path);
         free(reader);
         return NULL;
     }
     reader->path = path;
     reader->error = error;
-    const char *wrong = refill(reader) ? impostor((const char *)reader->buffer) : "empty";
+    gzbuffer(reader->file, BUFFER_BYTES);
+    reader->start_size = read_on(reader, reader->start, START_BYTES);
+    const char *wrong = reader->start_size ? impostor(reader->start) : "empty";
     if (wrong)
         wni_io_fail(error, WN_ERROR_FORMAT, "%s is %s", path, wrong);
-    reader->zipped = memcmp(reader->buffer, "\x1f\x8b\x08", 3) == 0;
-    if (reader->zipped && inflateInit2(&reader->zip, 16 + MAX_WBITS) != Z_OK)
-        wni_io_fail(error, WN_ERROR_MEMORY, "out of host memory to unzip %s", path);
     if (!error->status)
         return reader;
     wni_reader_close(reader);
     return NULL;
 }
 
-static size_t unzip(wni_reader *reader, uint8_t *to, size_t bytes)
-{
-    z_stream *zip = &reader->zip;
-    size_t done = 0;
-    while (done < bytes && !reader->error->status) {
-        bool more = refill(reader);
-        if (reader->between_members && (!more || *zip->next_in != 0x1f))
-            break; /* like gzip, ignore padding after the last member */
-        zip->next_out = to + done;
-        zip->avail_out = (uInt)(bytes - done < LARGEST_STEP ? bytes - done : LARGEST_STEP);
-        int answer = inflate(zip, Z_NO_FLUSH);
-        done = (size_t)(zip->next_out - to);
-        reader->between_members = answer == Z_STREAM_END;
-        if (answer == Z_STREAM_END)
-            inflateReset(zip);
-        else if (answer == Z_BUF_ERROR)
-            wni_io_fail(reader->error, WN_ERROR_FORMAT,
-                        "%s is cut short: its gzip stream has no end; get the file again",
-                        reader->path);
-        else if (answer != Z_OK)
-            wni_io_fail(reader->error, WN_ERROR_FORMAT, "%s is a damaged gzip archive: %s",
-                        reader->path, zip->msg ? zip->msg : zError(answer));
-    }
-    return done;
-}
-
 size_t wni_reader_read(wni_reader *reader, void *to, size_t bytes)
 {
-    if (reader->zipped)
-        return unzip(reader, to, bytes);
-    size_t held = bytes < reader->zip.avail_in ? bytes : reader->zip.avail_in;
-    memcpy(to, reader->zip.next_in, held);
-    reader->zip.next_in += held;
-    reader->zip.avail_in -= (uInt)held;
-    return held + read_raw(reader, (uint8_t *)to + held, bytes - held);
+    size_t held = reader->start_size - reader->start_taken;
+    held = held < bytes ? held : bytes;
+    memcpy(to, reader->start + reader->start_taken, held);
+    reader->start_taken += held;
+    return held + read_on(reader, (char *)to + held, bytes - held);
 }
 
 void wni_reader_close(wni_reader *reader)
 {
-    if (!reader)
-        return;
-    if (reader->zipped)
-        inflateEnd(&reader->zip);
-    fclose(reader->stream);
+    if (reader)
+        gzclose(reader->file);
     free(reader);
 }
 
 /* Room follows what the file has delivered, never what a header in it claims. */
 bool wni_reader_append(wni_reader *reader, wni_file *file, size_t most)
 {
-    size_t limit = SMALL_FILE; /* the quota takes some reading itself */
+    size_t limit = SMALL_FILE; /* asking for the quota costs more than a small file does */
     struct stat info;
-    size_t room = fstat(fileno(reader->stream), &info) == 0 ? (size_t)info.st_size + 1 : 1;
+    size_t room = stat(reader->path, &info) == 0 ? (size_t)info.st_size + 1 : 1;
     for (room = room > file->size ? room : 4 * file->size;;
          room = room < limit && 4 * room > limit ? limit : 4 * room) {
         room = room < most ? room : most;

@@ -35,6 +35,8 @@ TEST(content_is_unzipped_whatever_the_name)
     }
     put_zipped("members", "one ", 4);
     assert_string_equal(content_of(put_zipped("members", "two", 3), NULL), "one two");
+    assert_int_equal(truncate(scratch_path("members"), 512), 0); /* padded with zeros */
+    assert_string_equal(content_of(scratch_path("members"), NULL), "one two");
 }
 
 TEST(a_wrong_file_is_called_what_it_is)
@@ -43,6 +45,7 @@ TEST(a_wrong_file_is_called_what_it_is)
     assert_unreadable(scratch_path(""), WN_ERROR_FILE, "Is a directory");
     assert_unreadable(put_text("a", ""), WN_ERROR_FORMAT, "is empty");
     assert_unreadable(put_text("b.gz", "\n<!DOCTYPE html><p>404"), WN_ERROR_FORMAT, "HTML page");
+    assert_unreadable(put_zipped("page.gz", "<html><p>404", 12), WN_ERROR_FORMAT, "HTML page");
     assert_unreadable(put_text("c.gz", "version https://git-lfs.github.com/spec/v1\n"),
                       WN_ERROR_FORMAT, "Git LFS pointer");
     const char *path = put_zipped("d.gz", "some content that is long enough", 32);
