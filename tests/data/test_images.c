@@ -11,17 +11,22 @@
 
 static uint8_t *pixels_of(const char *path, int height, int width, int channels)
 {
-    uint8_t *pixels = test_memory((size_t)height * width * channels);
     wni_io_error error = {0};
-    if (!wni_image_read(path, (wni_image_shape){height, width, channels}, pixels, &error))
+    uint8_t *read = wni_image_read(path, &(wni_image_shape){height, width, channels}, &error);
+    if (!read)
         fail_msg("%s", error.message);
+    size_t size = (size_t)height * width * channels;
+    uint8_t *pixels = test_memory(size);
+    if (read)
+        memcpy(pixels, read, size);
+    free(read);
     return pixels;
 }
 
 static const char *fault_of(const char *path)
 {
     wni_io_error *error = test_memory(sizeof *error);
-    assert_false(wni_image_read(path, (wni_image_shape){1, 1, 1}, test_memory(1), error));
+    assert_null(wni_image_read(path, &(wni_image_shape){1, 1, 1}, error));
     return error->message;
 }
 

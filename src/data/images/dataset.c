@@ -27,8 +27,12 @@ static bool measure_one(const job *j, int64_t index, wni_io_error *error)
 
 static bool read_one(const job *j, int64_t index, wni_io_error *error)
 {
-    return wni_image_read(j->paths[index], *j->shapes, j->pixels + (size_t)index * j->image_bytes,
-                          error);
+    wni_image_shape shape = *j->shapes;
+    uint8_t *pixels = wni_image_read(j->paths[index], &shape, error);
+    if (pixels)
+        memcpy(j->pixels + (size_t)index * j->image_bytes, pixels, j->image_bytes);
+    free(pixels);
+    return !error->status;
 }
 
 typedef struct {
@@ -87,7 +91,8 @@ static void look_for_inverted(wn_context *ctx, const wni_preprocessing *p, const
                               int64_t count, const double *brightness, const char *cure)
 {
     int64_t first = 0, inverted = 0;
-    bool dark = p->image.brightness<0.3, light = p->image.brightness> 0.7;
+    bool dark = p->image.brightness < 0.3;
+    bool light = p->image.brightness > 0.7;
     for (int64_t i = 0; i < count; i++)
         if (((dark && brightness[i] > 0.7) || (light && brightness[i] < 0.3)) && !inverted++)
             first = i;
@@ -252,7 +257,7 @@ wn_tensor *wn_read_image(wn_context *ctx, const char *path, const wn_image_optio
         o = (wn_image_options){p->image.height, p->image.width, p->image.channels, NULL};
     wni_image_shape shape = {o.height, o.width, o.channels};
     wni_io_error error = {0};
-    uint8_t *pixels = ctx->status ? NULL : wni_image_load(path, &shape, &error);
+    uint8_t *pixels = ctx->status ? NULL : wni_image_read(path, &shape, &error);
     wni_relay(ctx, &error);
     wni_begin(ctx);
     wn_tensor *image =

@@ -9,6 +9,7 @@
 
 #include "data/images/image.h"
 #include "data/images/stb.h"
+#include "runtime/runtime.h"
 
 enum { MOST_PIXELS = 1 << 28, FIRST_PIECE = 1 << 20 };
 
@@ -256,11 +257,12 @@ static view upright_view(const image *m, const uint8_t *rgba)
                   sideways ? across : along};
 }
 
-/* How much of old pixel `from` lies under new pixel `to`, on an axis cut into old * new units. */
-static int64_t overlap(int64_t from, int64_t to, int64_t old, int64_t new)
+/* How much of old pixel `from` lies under new pixel `to`, on an axis that is cut into
+ * old_size * new_size units. */
+static int64_t overlap(int64_t from, int64_t to, int64_t old_size, int64_t new_size)
 {
-    int64_t start = from * new > to *old ? from *new : to *old;
-    return ((from + 1) * new < (to + 1) * old ? (from + 1) * new : (to + 1) * old) - start;
+    return wni_min((from + 1) * new_size, (to + 1) * old_size) -
+           wni_max(from * new_size, to * old_size);
 }
 
 /* A new pixel is the mean of the area that it covers, so thin strokes fade and never vanish. */
@@ -317,18 +319,7 @@ static void resize(view v, wni_image_shape shape, uint8_t *pixels)
             average(&v, shape, row, column, pixels);
 }
 
-bool wni_image_read(const char *path, wni_image_shape shape, uint8_t *pixels, wni_io_error *error)
-{
-    image m = {0};
-    uint8_t *rgba = decode(&m, path, error);
-    if (!rgba)
-        return false;
-    resize(upright_view(&m, rgba), shape, pixels);
-    free(rgba);
-    return true;
-}
-
-uint8_t *wni_image_load(const char *path, wni_image_shape *shape, wni_io_error *error)
+uint8_t *wni_image_read(const char *path, wni_image_shape *shape, wni_io_error *error)
 {
     image m = {0};
     uint8_t *rgba = decode(&m, path, error);

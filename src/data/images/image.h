@@ -10,11 +10,9 @@ typedef struct {
 
 /* The shape of the upright image; its channels are 1 or 3. */
 bool wni_image_measure(const char *path, wni_image_shape *shape, wni_io_error *error);
-/* Writes [height, width, channels] bytes: the upright image on white, stretched to that shape. */
-bool wni_image_read(const char *path, wni_image_shape shape, uint8_t *pixels, wni_io_error *error);
-
-/* The same in new memory, for free(). Fields of the shape that are 0 are set to the image's own. */
-uint8_t *wni_image_load(const char *path, wni_image_shape *shape, wni_io_error *error);
+/* [height, width, channels] bytes, for free(): the upright image on white, stretched to that shape.
+ * Fields of the shape that are 0 are set to the image's own. */
+uint8_t *wni_image_read(const char *path, wni_image_shape *shape, wni_io_error *error);
 /* Writes such bytes atomically, in the format that the path's ending names, or else as PNG. */
 bool wni_image_write(const char *path, wni_image_shape shape, const uint8_t *pixels,
                      wni_io_error *error);
