@@ -3,7 +3,8 @@
 #include <string.h>
 #include <strings.h>
 
-#include "data/tables/csv/csv.h"
+#include "data/missing.h"
+#include "data/names.h"
 
 #define COUNT(array) ((int64_t)(sizeof(array) / sizeof *(array)))
 
@@ -14,22 +15,14 @@ static const char *const usual_among_numbers[] = {
     "-",   "--",   ".",    "..",       "\xe2\x80\x93", "\xe2\x80\x94", "None", "nil",
     "inf", "-inf", "+inf", "Infinity", "-Infinity",    "-nan",         "n.a.", "missing"};
 
-static bool is_number(const char *text, double *value)
-{
-    const char *end = wni_plain_number(text, '.', value);
-    return end && !*end;
-}
-
 bool wni_markers_add(wn_context *ctx, wni_markers *m, const char *text)
 {
     double value;
-    size_t size = strlen(text) + 1;
-    char *copy =
-        wni_reserve(ctx, &m->texts, m->count, sizeof copy) ? wni_calloc(ctx, size, 1) : NULL;
-    if (!copy)
+    if (!wni_reserve(ctx, &m->texts, m->count, sizeof *m->texts) ||
+        !(m->texts[m->count] = wni_copy_text(ctx, text)))
         return false;
-    m->texts[m->count++] = memcpy(copy, text, size);
-    if (is_number(text, &value) && wni_reserve(ctx, &m->numbers, m->number_count, sizeof value))
+    m->count++;
+    if (wni_is_number(text, &value) && wni_reserve(ctx, &m->numbers, m->number_count, sizeof value))
         m->numbers[m->number_count++] = value;
     return !ctx->status;
 }
@@ -74,8 +67,8 @@ bool wni_is_missing(const wni_markers *m, const char *text, bool among_numbers)
         return true;
     if (m->custom)
         return is_among(text, (const char *const *)m->texts, m->count) ||
-               (m->number_count && is_number(text, &value) && wni_is_missing_number(m, value));
-    if ((*text >= '0' && *text <= '9') || (!among_numbers && strcmp(text, "Na") == 0)) /* sodium */
+               (m->number_count && wni_is_number(text, &value) && wni_is_missing_number(m, value));
+    if (wni_is_digit(*text) || (!among_numbers && strcmp(text, "Na") == 0)) /* sodium */
         return false;
     return is_among(text, usual, COUNT(usual)) ||
            (among_numbers && is_among(text, usual_among_numbers, COUNT(usual_among_numbers)));

@@ -6,6 +6,7 @@
 #include <wctype.h>
 
 #include "data/names.h"
+#include "runtime/runtime.h"
 
 /* For a letter and a combining accent, as macOS stores them: how far past U+00C0 the Latin-1
  * letter lies. Else -1. */
@@ -117,4 +118,11 @@ const char *wni_name_key(const char *name, wni_clean_text *key)
     if (!wni_is_ascii(key->text, (size_t)(to - key->text)))
         lower_beyond_ascii(key);
     return key->text;
+}
+
+char *wni_copy_text(wn_context *ctx, const char *text)
+{
+    size_t size = strlen(text) + 1;
+    char *copy = wni_calloc(ctx, size, 1);
+    return copy ? memcpy(copy, text, size) : NULL;
 }

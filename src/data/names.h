@@ -17,5 +17,7 @@ const char *wni_clean(const char *text, size_t size, wni_clean_text *clean);
 const char *wni_clean_bytes(const char *bytes, size_t size, wni_clean_text *clean);
 /* What names share that differ only in letter case, spaces and punctuation. */
 const char *wni_name_key(const char *name, wni_clean_text *key);
+/* A copy for free(), or NULL and an error. */
+char *wni_copy_text(wn_context *ctx, const char *text);
 
 #endif

@@ -1,9 +1,10 @@
 /* The preprocessing's memory, and its form in a model's file. */
-#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "data/names.h"
 #include "data/preprocessing.h"
+#include "io/json.h"
 
 enum { LONGEST_SIDE = 1 << 16 };
 
@@ -60,26 +61,19 @@ void wni_preprocessing_share(wn_model *model, wni_preprocessing *p)
     model->preprocessing = p;
 }
 
-static char *copy_text(wn_context *ctx, const char *text)
-{
-    size_t size = strlen(text) + 1;
-    char *copy = wni_calloc(ctx, size, 1);
-    return copy ? memcpy(copy, text, size) : NULL;
-}
-
 wni_column *wni_column_add(wn_context *ctx, wni_columns *columns, const char *name)
 {
     if (!wni_reserve(ctx, &columns->items, columns->count, sizeof *columns->items))
         return NULL;
     int64_t before = wni_columns_features(columns);
     wni_column *column = &columns->items[columns->count++];
-    *column = (wni_column){.name = copy_text(ctx, name), .scale = 1, .first_feature = before};
+    *column = (wni_column){.name = wni_copy_text(ctx, name), .scale = 1, .first_feature = before};
     return column->name ? column : NULL;
 }
 
 bool wni_unit_set(wn_context *ctx, wni_column *column, const char *unit)
 {
-    return (column->unit = copy_text(ctx, unit));
+    return (column->unit = wni_copy_text(ctx, unit));
 }
 
 bool wni_column_takes(const wni_column *column, bool dates)
@@ -90,7 +84,7 @@ bool wni_column_takes(const wni_column *column, bool dates)
 bool wni_category_add(wn_context *ctx, wni_column *column, const char *name)
 {
     return wni_reserve(ctx, &column->categories, column->category_count, sizeof(char *)) &&
-           (column->categories[column->category_count++] = copy_text(ctx, name));
+           (column->categories[column->category_count++] = wni_copy_text(ctx, name));
 }
 
 int64_t wni_columns_features(const wni_columns *columns)
@@ -117,19 +111,11 @@ const wni_column *wni_preprocessing_classes(const wni_preprocessing *p)
 
 /* ---- To JSON. Jansson's calls accept NULL, so running out of memory shows at the end. ---- */
 
-static json_t *append(json_t *array, json_t *item)
-{
-    if (json_array_append_new(array, item) == 0)
-        return array;
-    json_decref(array);
-    return NULL;
-}
-
 static json_t *texts_to_json(char *const *texts, int64_t count)
 {
     json_t *array = json_array();
     for (int64_t k = 0; k < count; k++)
-        array = append(array, json_string(texts[k]));
+        array = wni_json_append(array, json_string(texts[k]));
     return array;
 }
 
@@ -148,7 +134,7 @@ static json_t *columns_to_json(const wni_columns *columns)
 {
     json_t *array = json_array();
     for (int64_t i = 0; i < columns->count; i++)
-        array = append(array, column_to_json(&columns->items[i]));
+        array = wni_json_append(array, column_to_json(&columns->items[i]));
     return array;
 }
 
@@ -179,6 +165,8 @@ json_t *wni_preprocessing_to_json(wn_context *ctx, const wni_preprocessing *p)
     return json;
 }
 
+/* ---- Comparing ---- */
+
 static bool same_texts(char *const *a, char *const *b, int64_t count)
 {
     while (count && strcmp(a[count - 1], b[count - 1]) == 0)
@@ -187,7 +175,7 @@ static bool same_texts(char *const *a, char *const *b, int64_t count)
 }
 
 /* How cells were spelled does not count. Nor does it that only one side mutes a column, so that a
- * model from before that rule still takes its own table. */
+ * model from 0.1.0, which muted none, still takes its own table. */
 static bool same_columns(const wni_columns *first, const wni_columns *second)
 {
     bool same = first->count == second->count;
@@ -203,9 +191,8 @@ static bool same_columns(const wni_columns *first, const wni_columns *second)
     return same;
 }
 
-bool wni_preprocessing_same(wn_context *ctx, const wni_preprocessing *a, const wni_preprocessing *b)
+bool wni_preprocessing_same(const wni_preprocessing *a, const wni_preprocessing *b)
 {
-    (void)ctx;
     if (a == b || !a || !b)
         return a == b;
     return same_columns(&a->inputs, &b->inputs) && same_columns(&a->targets, &b->targets) &&
@@ -220,8 +207,7 @@ bool wni_preprocessing_expect(wn_context *ctx, const wni_preprocessing *p,
     if (!p || !other)
         return true;
     const wni_column *a = wni_preprocessing_classes(p), *b = wni_preprocessing_classes(other);
-    bool agree =
-        (p->image.channels && other->image.channels) || wni_preprocessing_same(ctx, p, other);
+    bool agree = (p->image.channels && other->image.channels) || wni_preprocessing_same(p, other);
     for (int64_t k = 0; a && b && k < a->category_count && k < b->category_count; k++)
         agree &= strcmp(a->categories[k], b->categories[k]) == 0;
     if (!agree)

@@ -83,8 +83,7 @@ int64_t wni_preprocessing_outputs(const wni_preprocessing *p);
 /* The column of class names, or NULL if there is none or `p` is NULL. */
 const wni_column *wni_preprocessing_classes(const wni_preprocessing *p);
 /* Whether both make the same features and give the outputs the same meaning. */
-bool wni_preprocessing_same(wn_context *ctx, const wni_preprocessing *a,
-                            const wni_preprocessing *b);
+bool wni_preprocessing_same(const wni_preprocessing *a, const wni_preprocessing *b);
 /* Records an error if rows that were made by `other` would mean something else under `p`. Either
  * may be NULL, which agrees with anything. */
 bool wni_preprocessing_expect(wn_context *ctx, const wni_preprocessing *p,

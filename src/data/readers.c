@@ -6,15 +6,13 @@
 #include <strings.h>
 
 #include "data/readers.h"
-#include "data/tables/csv/csv.h"
 
 enum { BUFFER_BYTES = 4 << 20, LEAST_ROWS = 64 };
 
 static double number_in(const char *text)
 {
     double value;
-    const char *end = wni_plain_number(text, '.', &value);
-    return end && !*end ? value : INFINITY;
+    return wni_is_number(text, &value) ? value : INFINITY;
 }
 
 int wni_compare_names(const void *a, const void *b)

@@ -19,8 +19,7 @@ int wni_compare_names(const void *a, const void *b);
 /* The category with this text; failing that, one that differs only in letter case or is the same
  * number; else -1. */
 int64_t wni_find_category(const wni_column *column, const char *text);
-/* Its two steps, for many texts at once: the first, and what texts share that match in the second.
- */
+/* Its two steps, for a caller with many texts: the exact match, and the key of the loose one. */
 int64_t wni_exact_category(const wni_column *column, const char *text);
 const char *wni_category_key(const char *text, wni_clean_text *key);
 

@@ -2,10 +2,8 @@
 #ifndef WNI_ARRAY_H
 #define WNI_ARRAY_H
 
-#include <jansson.h>
-
 #include "io/io.h"
-#include "warpnet/tensor.h"
+#include "io/json.h"
 
 /* A type of number in a file. */
 typedef struct {
@@ -59,9 +57,6 @@ const wni_array *wni_archive_find(const wni_archive *archive, const char *name);
 void wni_npy_write(FILE *stream, const wni_array *array);
 bool wni_safetensors_write(FILE *stream, const wni_array *arrays, size_t count, json_t *metadata,
                            wni_io_error *error);
-
-/* Compact text, for free(), or NULL if memory ran out. */
-char *wni_json_text(const json_t *json);
 
 /* ---- Between wni_archive_read and the formats ---- */
 

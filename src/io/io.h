@@ -68,7 +68,17 @@ bool wni_writer_open(wni_writer *writer, const char *path, wni_io_error *error);
 bool wni_writer_commit(wni_writer *writer, wni_io_error *error);
 void wni_writer_discard(wni_writer *writer);
 
-/* ---- Numbers, with a point in any locale ---- */
+/* ---- Numbers, the same in any locale ---- */
+
+static inline bool wni_is_digit(char c)
+{
+    return c >= '0' && c <= '9';
+}
+
+/* Reads digits with a sign, this decimal mark and an exponent. Returns their end, or NULL. */
+const char *wni_plain_number(const char *text, char mark, double *value);
+/* Whether all of the text is such a number, with a point. */
+bool wni_is_number(const char *text, double *value);
 
 typedef struct {
     char text[32];

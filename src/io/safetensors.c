@@ -84,28 +84,14 @@ static bool add_entry(json_t *header, const wni_array *array, json_int_t begin, 
     if (json_object_get(header, array->name) || strcmp(array->name, "__metadata__") == 0)
         return wni_io_fail(error, WN_ERROR_ARGUMENT, "the name %s is taken", array->name);
     errno = 0;
-    json_t *shape = json_array();
-    int failed = 0;
-    for (int axis = 0; axis < array->shape.rank; axis++)
-        failed |= json_array_append_new(shape, json_integer(array->shape.dims[axis]));
-    json_t *entry = json_pack("{ss so s[II]}", "dtype", array->element->name, "shape", shape,
-                              "data_offsets", begin, begin + wni_array_bytes(array));
-    if (json_object_set_new(header, array->name, entry) == 0 && !failed)
+    json_t *entry = json_pack("{ss so s[II]}", "dtype", array->element->name, "shape",
+                              wni_json_shape(&array->shape), "data_offsets", begin,
+                              begin + wni_array_bytes(array));
+    if (json_object_set_new(header, array->name, entry) == 0)
         return true;
     if (!header || errno == ENOMEM)
         return wni_io_fail(error, WN_ERROR_MEMORY, "out of host memory for the header");
     return wni_io_fail(error, WN_ERROR_ARGUMENT, "the name %s is not UTF-8", array->name);
-}
-
-/* json_dumps can drop part of a key, and succeed, when its buffer fails to grow. */
-char *wni_json_text(const json_t *json)
-{
-    size_t size = json_dumpb(json, NULL, 0, JSON_COMPACT);
-    char *text = size ? calloc(size + 1, 1) : NULL;
-    if (text && json_dumpb(json, text, size, JSON_COMPACT) == size)
-        return text;
-    free(text);
-    return NULL;
 }
 
 /* The header is padded and wide types come first, so that every array is aligned. */

@@ -47,11 +47,12 @@ static int convert(iconv_t converter, const char **from, size_t size, char **to)
     return cause;
 }
 
-/* Takes ASCII, and then some of the other bytes that follow. False if `end` cuts the first. */
+/* Copies ASCII and then a run of other UTF-8, or else converts one byte from Windows-1252. False if
+ * `end` cuts the run's first character. */
 static bool decode_run(wni_decoder *decoder, const char **from, const char *end, bool last,
                        char **to)
 {
-    while (*from < end && (uint8_t) * *from < 0x80)
+    while (*from < end && (uint8_t)(*from)[0] < 0x80)
         *(*to)++ = *(*from)++;
     const char *start = *from, *stop = start;
     while (stop < end && stop < start + LONGEST_RUN && (uint8_t)*stop >= 0x80)
@@ -64,7 +65,8 @@ static bool decode_run(wni_decoder *decoder, const char **from, const char *end,
         return true;
     if (cause == EINVAL && stop == end && !last)
         return false;
-    if (convert(decoder->legacy, from, 1, to)) { /* five bytes stand for the controls U+0081... */
+    if (convert(decoder->legacy, from, 1,
+                to)) { /* one of its five unassigned bytes: as in Latin-1 */
         *(*to)++ = '\xc2';
         *(*to)++ = *(*from)++;
     }

@@ -91,8 +91,7 @@ static bool name_temporary(wni_writer *writer)
     return false;
 }
 
-/* Where the system allows it, the file has no name until it is whole, so a kill leaves no litter.
- */
+/* Where the system allows, the file has no name until it is whole, so a kill leaves no litter. */
 static void open_temporary(wni_writer *writer)
 {
 #ifdef O_TMPFILE

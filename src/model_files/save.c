@@ -19,15 +19,6 @@ bool wni_pack_parameters(const wn_model *model, wni_parcel *parcel)
     return !ctx->status;
 }
 
-/* Appends to an array. If memory has run out for either, frees both and gives NULL. */
-static json_t *grown(json_t *array, json_t *item)
-{
-    if (json_array_append_new(array, item) == 0)
-        return array;
-    json_decref(array);
-    return NULL;
-}
-
 static json_t *setting_to_json(const wni_layer *layer, const wni_setting *setting)
 {
     const void *value = (const char *)layer + setting->offset;
@@ -46,7 +37,7 @@ static json_t *layer_to_json(const wni_layer *layer)
     if (layer->member_count) {
         json_t *members = json_array();
         for (int m = 0; m < layer->member_count; m++)
-            members = grown(members, wni_layers_to_json(layer->members[m]));
+            members = wni_json_append(members, wni_layers_to_json(layer->members[m]));
         failed |= json_object_set_new(json, "members", members);
     }
     if (failed)
@@ -59,16 +50,8 @@ json_t *wni_layers_to_json(const wn_model *model)
 {
     json_t *layers = json_array();
     for (int i = 0; i < model->layer_count; i++)
-        layers = grown(layers, layer_to_json(&model->layers[i]));
+        layers = wni_json_append(layers, layer_to_json(&model->layers[i]));
     return layers;
-}
-
-static json_t *shape_to_json(const wn_shape *shape)
-{
-    json_t *dims = json_array();
-    for (int i = 0; i < shape->rank; i++)
-        dims = grown(dims, json_integer(shape->dims[i]));
-    return dims;
 }
 
 /* Version 1 has flat rows, and the kinds of layer and the activations up to these two. */
@@ -88,7 +71,7 @@ void wni_write_model(const wn_model *model, const wni_parcel *parcel, json_t *tr
     json_t *description =
         json_pack(model->input.rank == 1 ? "{si sI so* so so* sO*}" : "{si sI so so so* sO*}",
                   "version", version_of(model), "inputs", (json_int_t)model->inputs, "input_shape",
-                  model->input.rank == 1 ? NULL : shape_to_json(&model->input), "layers",
+                  model->input.rank == 1 ? NULL : wni_json_shape(&model->input), "layers",
                   wni_layers_to_json(model), "preprocessing",
                   p ? wni_preprocessing_to_json(ctx, p) : NULL, "training", training);
     char *text = wni_json_text(description);

@@ -10,7 +10,7 @@ static wni_preprocessing *shared_preprocessing(wn_context *ctx, wn_model *const 
     wni_preprocessing *shared = NULL;
     for (int m = 0; m < count && wni_accept(ctx, models[m], &wni_model_kind) && models[m]; m++) {
         wni_preprocessing *own = models[m]->preprocessing;
-        if (shared && own && own != shared && !wni_preprocessing_same(ctx, shared, own))
+        if (shared && own && own != shared && !wni_preprocessing_same(shared, own))
             wni_fail(ctx, WN_ERROR_ARGUMENT,
                      "model %d was trained on other columns, scaling or classes than those before "
                      "it; train all on one data set, or on its folds",

@@ -38,7 +38,7 @@ static void assert_round_trip(void)
     wn_model *loaded = wn_load(ctx, path);
     assert_same_outputs(model, loaded);
     assert_true(loaded->layers[0].rate == 0.1f);
-    assert_true(wni_preprocessing_same(ctx, p, loaded->preprocessing));
+    assert_true(wni_preprocessing_same(p, loaded->preprocessing));
     assert_int_equal(wn_dim(wn_read_tensor(ctx, path, "3.weight"), 1), 3);
 
     wn_model *built = every_layer();

@@ -40,7 +40,7 @@ static int ascending(const void *a, const void *b)
 }
 
 /* Whether a column holds whole numbers that never repeat. Past 2^24 a few may, by rounding. */
-static bool never_repeats(wni_reading *r, const wni_table_column *column, int64_t filled)
+static bool never_repeats(wni_reading *r, const wni_table_column *column)
 {
     double *values = wni_calloc(r->ctx, (size_t)r->table.rows, sizeof *values);
     if (!values)
@@ -54,7 +54,7 @@ static bool never_repeats(wni_reading *r, const wni_table_column *column, int64_
         repeats += values[i] == values[i - 1];
         fractions += values[i] != floor(values[i]);
     }
-    bool rounded = values[filled - 1] - values[0] > 0x1p24;
+    bool rounded = values[count - 1] - values[0] > 0x1p24;
     free(values);
     return !fractions && repeats <= (rounded ? count / 50 : 0);
 }
@@ -91,7 +91,7 @@ static bool judge(wni_reading *r, wni_binding *b, trace t)
         wni_tell(r->ctx, "%s only numbers the rows, and is left out", about);
     else {
         bool named = !texts && ends_in_id(column->name);
-        if ((b->muted = named && t.filled > 4 && never_repeats(r, column, t.filled)))
+        if ((b->muted = named && t.filled > 4 && never_repeats(r, column)))
             wni_tell(r->ctx, "%s is named like an identifier and never repeats, so it reads as 0",
                      about);
         else if (counts_up || named)
@@ -135,7 +135,7 @@ void wni_leave_out_columns(wni_reading *r)
 /* The rows that lack a value in some columns. */
 typedef struct {
     int64_t rows, first_line;
-    char where[200]; /* most of the gaps are */
+    char where[200]; /* most of the gaps are: "7 in column 2 (age)" */
 } gaps;
 
 /* Looks at the bindings from `first` to `end`, in the rows not yet marked, and may mark those it

@@ -19,7 +19,7 @@ typedef struct {
     const wni_column *to; /* in the preprocessing */
     int32_t *categories;  /* by the code of a text: its category, or -1 */
     int32_t gap_category; /* that of a missing text, or -1 */
-    bool reported;        /* that a text is none of them */
+    bool reported;        /* a text outside the categories has had its note */
     /* Of classes that are whole numbers: the numbers, in order. */
     int64_t label_count;
     double *labels;

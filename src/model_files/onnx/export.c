@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "model_files/onnx/graph.h"
+#include "warpnet/files.h"
 
 static wni_value cast(wni_onnx *g, wni_value x, wni_onnx_type type)
 {
@@ -21,7 +22,8 @@ static wni_value reshape_rows(wni_onnx *g, wni_value x, const wn_shape *row)
 
 /* ---- A table's columns. The same few nodes make all features at once. ---- */
 
-enum { COLUMN, OFFSET, SCALE, IS_NUMBER, IF_MISSING, MARKER }; /* the terms */
+/* The constants of those nodes. Each has one term for each feature. */
+enum { COLUMN, OFFSET, SCALE, IS_NUMBER, IF_MISSING, MARKER };
 
 /* Feature k of a column is (x - offset) / scale if it is a number, and else whether that is within
  * 0.5 of zero. An indicator's offset is infinite, so only a missing value sets it. */
@@ -168,14 +170,10 @@ wn_status wn_export_onnx(const wn_model *model, const char *path, const wn_expor
         wni_onnx_end(&g, metadata);
         json_decref(metadata);
     }
-    wni_io_error error = {0};
-    wni_writer writer;
-    if (g.bytes && !ctx->status && !ctx->muted && wni_writer_open(&writer, path, &error)) {
-        fwrite(g.bytes, 1, g.size, writer.stream);
-        wni_writer_commit(&writer, &error);
-    }
+    wni_begin(ctx);
+    wn_write_file(ctx, path, g.bytes, g.size);
+    wni_end(ctx, NULL);
     free(g.bytes);
     wni_parcel_free(&g.export.parameters);
-    wni_relay(ctx, &error);
     return ctx->status;
 }

@@ -149,10 +149,9 @@ bool wni_find_modules(wni_state_dict *dict)
     const char *alias;
     json_object_foreach(archive->metadata, alias, value)
     {
-        const char *kept = json_string_value(value);
-        if (!ctx->status && json_object_get(archive->header, kept) &&
-            !json_object_get(archive->header, alias) && wni_archive_find(archive, kept))
-            add_array(dict, index, alias, wni_archive_find(archive, kept));
+        const wni_array *kept = wni_archive_find(archive, json_string_value(value));
+        if (!ctx->status && kept && !json_object_get(archive->header, alias))
+            add_array(dict, index, alias, kept);
     }
     json_decref(index);
     if (!dict->module_count)

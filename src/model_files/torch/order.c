@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "data/names.h"
 #include "model_files/torch/torch.h"
 
 static bool precedes(const wni_module *a, const wni_module *b)
@@ -158,12 +159,11 @@ static void expect_all_used(wni_state_dict *dict)
  * known to, and so only the insides of containers get their activations by the rule. */
 static bool add_listed(wni_state_dict *dict, const char *order, bool spelled, wn_activation usual)
 {
-    size_t size = strlen(order) + 1;
-    char *copy = wni_calloc(dict->ctx, size, 1), *rest = NULL;
+    char *copy = wni_copy_text(dict->ctx, order), *rest = NULL;
     bool names_activation = false;
     dict->step_count = 0;
-    for (char *name = copy ? strtok_r(memcpy(copy, order, size), ", ", &rest) : NULL;
-         name && !dict->ctx->status; name = strtok_r(NULL, ", ", &rest)) {
+    for (char *name = copy ? strtok_r(copy, ", ", &rest) : NULL; name && !dict->ctx->status;
+         name = strtok_r(NULL, ", ", &rest)) {
         const wni_module *modules = NULL;
         wn_activation activation;
         int first = dict->step_count, count = modules_named(dict, name, &modules);

@@ -84,8 +84,6 @@ typedef struct {
 
 bool wni_table_next(wni_table *table, wni_walk *walk);
 
-/* Reads digits with a sign, this decimal mark and an exponent. Returns their end, or NULL. */
-const char *wni_plain_number(const char *text, char mark, double *value);
 /* A cell on its own: a number with a decimal point, or a date with the year first; or either in
  * the `known` style, which may be 0. False if it is none of these. */
 bool wni_lone_number(const char *text, unsigned known, double *value, bool *is_date);

@@ -20,11 +20,6 @@ typedef struct {
     bool open_quote; /* a quote was not closed before `end` */
 } wni_cursor;
 
-static inline bool wni_is_digit(char c)
-{
-    return c >= '0' && c <= '9';
-}
-
 static inline bool wni_ends_line(char c)
 {
     return c == '\n' || c == '\r';

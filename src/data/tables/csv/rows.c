@@ -86,6 +86,7 @@ static bool read_plain(parser *p, const wni_table_column *column, double *value,
         at++;
     bool quoted = *at == '"',
          comma = column->styles == 1 << WNI_COMMA && (quoted || separator != ',');
+    /* Where the decimal mark is open, a quote stands in for it, so only whole numbers pass. */
     char mark = (char)(comma ? ',' : wni_prefers_point(p->table, column) ? '.' : '"');
     const char *end = wni_plain_number(at + quoted, mark, value);
     if (!end || (quoted && *end++ != '"') || fabs(*value) > WNI_LARGEST)

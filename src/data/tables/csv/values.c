@@ -7,51 +7,6 @@
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
-/* ---- Numbers ---- */
-
-/* Within a few units of a double's last place, which is far finer than what is kept of it. */
-static double times_power_of_ten(uint64_t digits, int64_t power)
-{
-    static const double exact[] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
-                                   1e8,  1e9,  1e10, 1e11, 1e12, 1e13, 1e14, 1e15,
-                                   1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22};
-    double value = (double)(int64_t)digits;
-    if (power <= 0 && power >= -22)
-        return value / exact[-power];
-    return digits ? value * (power > 0 && power <= 22 ? exact[power] : pow(10, (double)power)) : 0;
-}
-
-const char *wni_plain_number(const char *text, char mark, double *value)
-{
-    const uint64_t full = 100000000000000000; /* further digits only move the point */
-    bool negative = *text == '-';
-    const char *start = text + (negative | (*text == '+')), *p = start;
-    uint64_t digits = 0;
-    int64_t power = 0;
-    for (; wni_is_digit(*p); p++)
-        if (digits < full)
-            digits = 10 * digits + (uint64_t)(*p - '0');
-        else
-            power++;
-    if (*p == mark && (wni_is_digit(p[1]) || (p > start && mark == '.')))
-        for (p++; wni_is_digit(*p); p++)
-            if (digits < full) {
-                digits = 10 * digits + (uint64_t)(*p - '0');
-                power--;
-            }
-    if (p == start)
-        return NULL;
-    bool has_sign = (*p | 0x20) == 'e' && (p[1] == '-' || p[1] == '+');
-    if ((*p | 0x20) == 'e' && wni_is_digit(p[1 + has_sign])) {
-        int64_t exponent = 0, sign = p[1] == '-' ? -1 : 1;
-        for (p += 1 + has_sign; wni_is_digit(*p); p++)
-            exponent = exponent < 100000 ? 10 * exponent + (*p - '0') : exponent;
-        power += sign * exponent;
-    }
-    *value = times_power_of_ten(digits, power) * (1 - 2 * negative);
-    return p;
-}
-
 static bool take(const char **p, const char *word)
 {
     size_t length = strlen(word);
@@ -59,6 +14,8 @@ static bool take(const char **p, const char *word)
     *p += found ? length : 0;
     return found;
 }
+
+/* ---- Numbers ---- */
 
 static bool take_minus(const char **p)
 {
@@ -247,9 +204,8 @@ bool wni_is_in_unit(const wni_value *value, const char *unit)
 
 bool wni_lone_number(const char *text, unsigned known, double *value, bool *is_date)
 {
-    const char *end = wni_plain_number(text, '.', value);
     *is_date = false;
-    if (end && !*end)
+    if (wni_is_number(text, value))
         return isfinite(*value);
     known |= count_digits(text) == 4 || take_month(&(const char *){text}) ? WNI_DATE_STYLES : 0;
     for (int style = 0; style < WNI_STYLES; style++) {
