@@ -109,6 +109,7 @@ static void lower_beyond_ascii(wni_clean_text *key)
 const char *wni_name_key(const char *name, wni_clean_text *key)
 {
     char *to = key->text;
+    name += strncmp(name, WNI_BOM, 3) == 0 ? 3 : 0; /* a model from 0.1.0 may have one */
     for (; *name && to < key->text + WNI_CELL_BYTES; name++) {
         int c = (uint8_t)*name, lower = c | 0x20;
         if (c >= 0x80 || (c >= '0' && c <= '9') || (lower >= 'a' && lower <= 'z'))

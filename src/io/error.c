@@ -61,11 +61,12 @@ const char *wni_file_kind(const uint8_t *data, size_t size)
         {0, "\3757zXZ", "an xz archive"},
         {0, "\x28\xb5\x2f\xfd", "a Zstandard archive"},
         {4, "1AY&SY", "a bzip2 archive"},
-
         {0, "\x93NUMPY", wni_kind_npy},
         {0, "\x89PNG", "a PNG image"},
         {0, "\xff\xd8\xff", "a JPEG image"},
         {0, "\x89HDF", "an HDF5 file"},
+        {0, "PAR1\x15", "a Parquet file"},
+        {0, "SQLite format 3", "an SQLite database"},
         {0, "%PDF-", "a PDF document"},
         {0, "\xd0\xcf\x11\xe0", "an Office document, as .xls files are"},
     };

@@ -9,6 +9,8 @@
 
 #include "warpnet/base.h"
 
+#define WNI_BOM "\xef\xbb\xbf" /* the byte-order mark, in UTF-8 */
+
 /* Starts as {0}, and keeps the first failure. */
 typedef struct {
     wn_status status;

@@ -46,7 +46,7 @@ static const char *impostor(const char *text)
 {
     if (begins(text, "version https://git-lfs"))
         return "a Git LFS pointer, not the data; run `git lfs pull`";
-    text += begins(text, "\xef\xbb\xbf") ? 3 : 0;
+    text += begins(text, WNI_BOM) ? 3 : 0;
     text += strspn(text, " \t\r\n");
     if (begins(text, "<!doctype html") || begins(text, "<html") || begins(text, "<head>"))
         return "an HTML page, not the data; a download probably failed";

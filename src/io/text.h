@@ -11,6 +11,7 @@ enum { WNI_TEXT_GROWTH = 4 }; /* the most bytes of UTF-8 that one byte becomes *
 typedef struct {
     iconv_t named;         /* to UTF-8, if an encoding was named; else NULL and these two: */
     iconv_t check, legacy; /* from UTF-8, only to test it; and from Windows-1252 */
+    bool guessed;          /* some bytes were not UTF-8 */
 } wni_decoder;
 
 /* `encoding` is one of iconv's names. NULL stands for UTF-8 in which any byte that does not fit is

@@ -28,6 +28,11 @@ static const char *const forms[] = {
     "size,town,price\r\n1.5,Zürich,1200.5\r\n-2,New York,30\r\n0.25,Zürich,4000",
     "size,town,price\r1.5,Zürich,1200.5\r-2,New York,30\r0.25,Zürich,4000\r",
     "\xef\xbb\xbfsize,town,price\n1.5,Zürich,1200.5\n-2,New York,30\n0.25,Zürich,4000\n",
+    "\xef\xbb\xbf\xef\xbb\xbfsize,town,price\n1.5,Zürich,1200.5\n-2,New "
+    "York,30\n0.25,Zürich,4000\n",
+    "size;town;price\n1.5;Zürich;1’200.5\n-2;New York;30\n0.25;Zürich;4'000\n",
+    "{\"by\": \"a tool\"}\n\"size\",town,price\n1.5,Zürich,1200.5\n-2,New "
+    "York,30\n0.25,Zürich,4000\n",
     "size\ttown\tprice\n1.5\tZürich\t1200.5\n-2\tNew York\t30\n0.25\tZürich\t4000\n",
     "size|town|price\n1.5|Zürich|1200.5\n-2|New York|30\n0.25|Zürich|4000\n",
     "size  town price\n 1.5 Zürich 1200.5\n-2 \t\"New York\" 30\n0.25 Zürich   4000 \n",
@@ -87,9 +92,13 @@ TEST(utf16_and_gzip_give_the_same_rows)
 TEST(any_other_encoding_is_named)
 {
     const char *russian = "\xe3\xee\xf0\xee\xe4,y\n\xd3\xf4\xe0,1.5\n";
+    listen_with((wn_open_options){0});
     assert_string_equal(read_as(russian, (wn_table_format){.encoding = "CP1251"}),
                         "город=Уфа y=1.5;");
+    assert_string_equal(read_text("город,y\nУфа,1.5\n"), "город=Уфа y=1.5;");
+    assert_string_equal(notes, "");
     assert_string_equal(read_text(russian), "ãîðîä=Óôà y=1.5;");
+    assert_note("is not UTF-8, and is read as Windows-1252");
     /* The second byte of the name is a bar. */
     assert_string_equal(read_as("\x83\x7c|y\na|1.5\n", (wn_table_format){.encoding = "SHIFT_JIS"}),
                         "ポ=a y=1.5;");
@@ -122,6 +131,9 @@ TEST(names_match_in_any_case_and_alphabet)
     wn_table_options options = {.target = "TEMPÉRATURE", .ignore = "гОРОД"};
     assert_string_equal(rows_of(wn_read_table(ctx, path, &options)),
                         "x1=3 température=1;x1=7 température=4;");
+    options.target = "\xef\xbb\xbftempérature";
+    assert_string_equal(wn_output_feature(wn_read_table(ctx, path, &options), 0).column,
+                        "température");
 }
 
 TEST(quotes_hold_separators_quotes_and_line_ends)
@@ -158,6 +170,12 @@ TEST(dates_are_seconds_since_1970)
     }
 }
 
+TEST(digits_may_be_grouped_as_in_india)
+{
+    assert_string_equal(read_text("x,y\n\"1,23,456\",1\n\"12,34,567.5\",2\n"),
+                        read_text("x,y\n123456,1\n1234567.5,2\n"));
+}
+
 TEST(what_is_ambiguous_names_its_place_and_its_option)
 {
     const char *dates = "day,y\n01/02/2024,1\n03/02/2024,2\n", *marks = "x;y\n1,234;1\n2,500;2\n";
@@ -184,6 +202,7 @@ TEST(a_damaged_table_is_an_error_that_names_the_cause)
         {"x,y\n1,2\n1e300,3\n", "is too large for float32"},
         {"x,y\n1 kg,2\n2 kg,3\n3 g,4\n", "\"3 g\" is not a number like"},
         {"d,y\n2024-02-29,2\n2024-08-31,3\n2024-09-31,4\n", "\"2024-09-31\" is not a date"},
+        {"x;y\n1.5;2\n2.5;3\n1,23,45;4\n", "\"1,23,45\" is not a number"},
         {"d,y\n2000-02-29,2\n2024-08-31,3\n1900-02-29,4\n", "\"1900-02-29\" is not a date"},
         {"d,y\n2024-01-01,2\n2024-01-02,3\n2024-01-03 10:75,4\n", "10:75\" is not a date"},
         {"d,y\n2024-01-01,2\n2024-01-02,3\n2024-01-03 10:15+,4\n", "15+\" is not a date"},
@@ -195,6 +214,14 @@ TEST(a_damaged_table_is_an_error_that_names_the_cause)
         {"x,y\n1,a\n2,a\n", "is \"a\" in every row"},
         {"PK\3\4 a spreadsheet", ".xlsx"},
         {"<!DOCTYPE html><html>", "an HTML page"},
+        {"{\"x\": 1, \"y\": 2}\n{\"x\": 3, \"y\": 4}\n", "is in JSON format"},
+        {"[{\"x\":1,\"y\":2},{\"x\":3,\"y\":4}]", "is in JSON format"},
+        {"[\r\n  {\r\n    \"x\": 1,\r\n    \"y\": 2\r\n  }\r\n]", "is in JSON format"},
+        {"{\n  \"x\": [1, 3],\n  \"y\": [2, 4]\n}", "is in JSON format"},
+        {"<?xml version=\"1.0\"?>\n<row x=\"1\"/>\n<row x=\"2\"/>\n", "is in XML format"},
+        {"{\\rtf1\\ansi\n\\f0 x,y\\\n1,2\\\n3,4}", "is in rich text (RTF) format"},
+        {"SQLite format 3", "it is an SQLite database"},
+        {"PAR1\x15\x04", "it is a Parquet file"},
     };
     for (size_t i = 0; i < COUNT(cases); i++) {
         read_text(cases[i][0]);

@@ -100,6 +100,17 @@ TEST(repeated_codes_are_text_and_amounts_are_numbers)
     }
 }
 
+TEST(numbers_that_count_as_text_get_a_note)
+{
+    listen_with((wn_open_options){0});
+    const char *text = "x,y\nUSD 2.50,1\nUSD 1.50,2\nUSD 2.50,3\nfree,4\n";
+    assert_int_equal(wn_input_width(READ(text, 0)), 3);
+    assert_note("column 0 (x) has cells like \"USD 1.50\", which count as text");
+    READ(text, .text = "x");
+    READ("x,y\nroom 1,1\nroom 2.1,2\nroom 3,3\n", 0);
+    assert_string_equal(notes, "");
+}
+
 TEST(months_short_years_and_times_are_dates)
 {
     static const struct {
@@ -107,6 +118,7 @@ TEST(months_short_years_and_times_are_dates)
         double seconds;
     } cases[] = {{"1964-01", -189388800},
                  {"Jan 2001", 978307200},
+                 {"9 Sept 2001", 999993600},
                  {"13.02.24", 1707782400},
                  {"2/13/2024, 3:04:05 PM", 1707836645}};
     listen_with((wn_open_options){0});

@@ -59,6 +59,29 @@ static bool never_repeats(wni_reading *r, const wni_table_column *column)
     return !fractions && repeats <= (rounded ? count / 50 : 0);
 }
 
+static bool holds_fraction(const char *text)
+{
+    for (const char *c = text; (c = strpbrk(c, ".,")); c++)
+        if (c > text && wni_is_digit(c[-1]) && wni_is_digit(c[1]))
+            return true;
+    return false;
+}
+
+/* If most of a column's texts hold a number with a fraction, as "USD 1.50" does, the first of those
+ * in sorted order. Else NULL. */
+static const char *unread_number(const wni_table_column *column)
+{
+    const char *text, *first = NULL;
+    size_t count = 0;
+    json_t *code;
+    json_object_foreach(column->codes, text, code)
+    {
+        if (holds_fraction(text) && (!count++ || strcmp(text, first) < 0))
+            first = text;
+    }
+    return 2 * count > json_object_size(column->codes) ? first : NULL;
+}
+
 /* Says what is odd about a column, and returns whether it stays. */
 static bool judge(wni_reading *r, wni_binding *b, trace t)
 {
@@ -70,6 +93,12 @@ static bool judge(wni_reading *r, wni_binding *b, trace t)
     int64_t texts = (int64_t)json_object_size(column->codes);
     bool unique = 2 * texts > t.filled && (texts > FEW_TEXTS || (texts == t.filled && texts > 4));
     bool counts_up = !texts && t.filled > 4 && t.steps == t.filled - 1;
+    const char *number = b->target || b->insisted || column->coded ? NULL : unread_number(column);
+    if (number)
+        wni_tell(r->ctx,
+                 "%s has cells like \"%.100s\", which count as text; if they are numbers, save "
+                 "them as plain ones",
+                 about, number);
     if (b->target && !t.filled)
         wni_fail(r->ctx, WN_ERROR_FORMAT, "%s is the target, and has no values", about);
     else if (b->target && unique && texts > FEW_TEXTS && !b->insisted)

@@ -29,6 +29,11 @@ bool wni_reading_load(wni_reading *r)
     if (!r->ctx->status)
         wni_table_load(table, wni_thread_count(&r->ctx->options), &r->error);
     wni_relay(r->ctx, &r->error);
+    if (table->guessed_encoding)
+        wni_tell(r->ctx,
+                 "%s is not UTF-8, and is read as Windows-1252; if its names look wrong, set the "
+                 "encoding option",
+                 table->path);
     if (table->skipped_line)
         wni_tell(r->ctx,
                  "%s: line %" PRId64

@@ -55,8 +55,9 @@ typedef struct {
 
     /* Lines count from 1, and 0 means none. */
     int64_t header_line, data_line;
-    int64_t skipped_line; /* the first one above the data that is neither blank nor the header */
-    int64_t total_line;   /* a last row of totals, which is left out */
+    int64_t skipped_line;  /* the first one above the data that is neither blank nor the header */
+    int64_t total_line;    /* a last row of totals, which is left out */
+    bool guessed_encoding; /* the text was not UTF-8, and was taken for Windows-1252 */
 
     int64_t slots, kept_count, rows, page_count;
     wni_table_page *pages;

@@ -1,4 +1,4 @@
-/* Text formats for training data that are no tables, though they would split into cells. */
+/* Text formats that are no tables, though they would split into cells. */
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -65,8 +65,24 @@ static bool is_fann(const char *p)
     return lines > 1 && (counts[1] != counts[2] || (double)lines == 2 * counts[0]);
 }
 
+/* Objects, in a list or one a line. One line of JSON above a table is only its title. */
+static bool is_json(const char *p)
+{
+    const char *object = p + strspn(p, "[ \t\r\n"), *second = next_line(p);
+    if (*object != '{' || object[1 + strspn(object + 1, " \t\r\n")] != '"')
+        return false;
+    second += strspn(second, " \t");
+    return !*second || *second == '{' || object + strspn(object, "{ \t\r\n") >= second;
+}
+
 const char *wni_other_format(const char *text)
 {
+    if (is_json(text))
+        return "JSON";
+    if (strncmp(text, "<?xml", 5) == 0)
+        return "XML";
+    if (strncmp(text, "{\\rtf", 5) == 0)
+        return "rich text (RTF)";
     if (strncasecmp(past_comments(text, '%'), "@relation", 9) == 0)
         return "Weka's ARFF";
     if (is_libsvm(past_comments(text, '#')))

@@ -370,6 +370,7 @@ bool wni_table_load(wni_table *table, int threads, wni_io_error *error)
     threads = table->stream->ended ? 1 : (int)wni_min(threads, MOST_THREADS);
     wni_parallel_for_once(threads, threads, work, &s);
     pthread_mutex_destroy(&s.lock);
+    table->guessed_encoding = table->stream->decoder.guessed;
 
     int64_t line = table->data_line;
     for (int64_t i = 0; i < table->page_count; i++) {

@@ -145,8 +145,10 @@ bool wni_stream_open(wni_stream *stream, const char *path, const char *encoding,
     stream->encoding = stream->named ? encoding : utf16_in(&stream->held);
     if (!decode(stream, 0))
         return false;
-    bool marked = stream->held.size >= 3 && !memcmp(stream->held.data, "\xef\xbb\xbf", 3);
-    wni_stream_skip(stream, marked ? 3 : 0);
+    size_t marks = 0; /* a program that does not know the byte-order mark may have added a second */
+    while (marks + 3 <= stream->held.size && !memcmp(stream->held.data + marks, WNI_BOM, 3))
+        marks += 3;
+    wni_stream_skip(stream, marks);
     return expect_text(stream, true) && read_sample(stream);
 }
 

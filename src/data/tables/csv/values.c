@@ -30,17 +30,28 @@ static size_t count_digits(const char *p)
     return count;
 }
 
-/* A plain number whose whole part may come in groups, as in 1,234.5 or 1 234,5 or 1'234.5. */
+/* A plain number whose whole part may come in groups: 1,234.5 or 1 234,5; as in Switzerland, with
+ * a straight or curly apostrophe; or as in India, 1,23,456. */
 static const char *grouped_number(const char *p, char mark, double *value)
 {
     size_t lead = count_digits(p), length = lead;
-    char between = p[lead], joined[64];
-    bool grouped = between == (mark == '.' ? ',' : '.') || between == ' ' || between == '\'';
+    const char *between = p + lead;
+    bool curly = strncmp(between, "\xe2\x80\x99", 3) == 0;
+    bool grouped =
+        curly || *between == (mark == '.' ? ',' : '.') || *between == ' ' || *between == '\'';
     if (!grouped || lead < 1 || lead > 3 || *p == '0')
         return *p == '-' ? NULL : wni_plain_number(p, mark, value);
+    char joined[64];
     memcpy(joined, p, lead);
-    for (p += lead; *p == between && count_digits(p + 1) == 3 && length < 30; p += 4, length += 3)
-        memcpy(joined + length, p + 1, 3);
+    size_t gap = curly ? 3 : 1;
+    for (p = between; length < 30 && strncmp(p, between, gap) == 0;) {
+        size_t digits = count_digits(p + gap);
+        if (digits != 3 && !(digits == 2 && *p == ',' && p[3] == ','))
+            break;
+        memcpy(joined + length, p + gap, digits);
+        length += digits;
+        p += gap + digits;
+    }
     joined[length] = '\0';
     strncat(joined, p, 30);
     return p + (wni_plain_number(joined, mark, value) - joined - length);
@@ -91,7 +102,8 @@ static int take_month(const char **p)
                                         "May",       "June",     "July",     "August",
                                         "September", "October",  "November", "December"};
     for (int i = 0; i < 12 && !wni_is_digit(**p); i++)
-        if (take(p, names[i]) || take(p, (char[]){names[i][0], names[i][1], names[i][2], '\0'}))
+        if (take(p, names[i]) || (i == 8 && take(p, "Sept")) ||
+            take(p, (char[]){names[i][0], names[i][1], names[i][2], '\0'}))
             return i + 1;
     return 0;
 }
