@@ -28,6 +28,11 @@ void wni_check_ranks_alike(const wni_run *run)
     digest = wni_checksum(digest, run->originals ? run->originals : run->data->inputs);
     digest = wni_checksum(digest, run->data->targets);
     digest = wni_checksum(digest, run->data->subset);
+    if (o->patience || o->keep_best) { /* then the validation set picks the weights */
+        digest = wni_checksum(digest, o->validation->inputs);
+        digest = wni_checksum(digest, o->validation->targets);
+        digest = wni_checksum(digest, o->validation->subset);
+    }
     for (int i = 0; i < run->model->parameter_count; i++) {
         const wn_tensor *t = run->model->parameters[i];
         digest = wni_checksum(digest + t->node->frozen, t);

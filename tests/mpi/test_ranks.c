@@ -320,6 +320,13 @@ TEST(ranks_that_start_unlike_are_refused)
         &(wn_fit_options){.epochs = 1, .validation = data, .quiet = true, .keep_best = rank > 0});
     assert_ends_with(joined, WN_ERROR_ARGUMENT, "differ at the start of wn_fit");
 
+    joined = open_rank(1);
+    t = new_task(joined, PLAIN);
+    data = wn_dataset_from(wn_add_scalar(t.inputs, (float)rank), t.targets);
+    assert_int_equal(fit(&t, (wn_fit_options){.validation = data}).status, WN_OK);
+    fit(&t, (wn_fit_options){.validation = data, .keep_best = true});
+    assert_ends_with(joined, WN_ERROR_ARGUMENT, "differ at the start of wn_fit");
+
     joined = open_rank((uint64_t)rank);
     t = new_task(joined, PLAIN);
     fit(&t, (wn_fit_options){0});
