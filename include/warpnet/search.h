@@ -12,7 +12,8 @@ typedef struct {
     int64_t epochs;                 /* of each run; default by the number of rows */
     const wn_tensor *class_weights; /* as in wn_loss_options, also for choosing */
     bool quiet;                     /* else progress and a table of what won go to stderr */
-    /* As in wn_fit_many_options. After a false, it chooses among what has been trained. */
+    /* As in wn_fit_many_options. After a false, it chooses among the settings that have been
+     * trained on all folds; if none has, that is an error. */
     bool (*go_on)(void *user);
     void *user;
 } wn_search_options;

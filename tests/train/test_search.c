@@ -42,17 +42,23 @@ TEST(random_labels_are_not_predicted_and_a_seed_repeats)
     assert_near(losses[1], losses[0], 0);
 }
 
-static bool never(void *user)
+static bool has_turns_left(void *turns)
 {
-    (void)user;
-    return false;
+    return --*(_Atomic int *)turns >= 0;
 }
 
 TEST(a_search_can_be_stopped_or_refused)
 {
-    wn_search_options options = {.settings = 500, .quiet = true, .go_on = never};
+    _Atomic int turns = on_gpu() ? 1 : 200; /* a GPU asks once for many runs */
+    wn_search_options options = {.settings = 500,
+                                 .epochs = 2,
+                                 .quiet = true,
+                                 .go_on = has_turns_left,
+                                 .user = (void *)&turns};
     wn_search_result found = wn_search(stairs(50), &options);
     assert_true(found.model && found.settings < 500);
+    assert_null(wn_search(stairs(50), &options).model);
+    assert_error(WN_ERROR_STATE, "stopped before any setting was trained");
     assert_null(wn_search(stairs(4), NULL).model);
     assert_error(WN_ERROR_ARGUMENT, "cannot make 5 folds of 4 rows");
     wn_search(stairs(50), &(wn_search_options){.epochs = INT64_MAX, .quiet = true});

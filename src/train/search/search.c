@@ -23,7 +23,7 @@ typedef struct {
     wn_activation activation;
     float lr, weight_decay, dropout;
     wn_model **networks;    /* one a fold */
-    wn_tensor *predictions; /* [rows, outputs]: probabilities or targets; NULL if a run diverged */
+    wn_tensor *predictions; /* [rows, outputs]: probabilities or targets; NULL if a run failed */
     double loss;
     int picks;
 } trial;
@@ -42,6 +42,7 @@ typedef struct {
     } * folds;
     trial *trials;
     int tried;
+    bool cut_short; /* go_on ended some run before its first step */
 } search;
 
 /* ---- The settings ---- */
@@ -163,12 +164,14 @@ static double loss_of(const search *s, wn_tensor *predictions)
                                             : sqrt(loss) * (in_units ? p->targets.items->scale : 1);
 }
 
-static void take_results(const search *s, trial *t, const wn_run *runs)
+static void take_results(search *s, trial *t, const wn_run *runs)
 {
     t->loss = INFINITY;
-    for (int k = 0; k < s->options.folds; k++)
-        if (runs[k].result.status)
+    for (int k = 0; k < s->options.folds; k++) {
+        s->cut_short |= !runs[k].result.status && !runs[k].result.steps;
+        if (runs[k].result.status || !runs[k].result.steps)
             return;
+    }
     t->predictions = wn_zeros(s->ctx, WN_SHAPE(s->data->rows, s->outputs));
     for (int k = 0; k < s->options.folds && !s->ctx->status; k++) {
         wni_begin(s->ctx);
@@ -248,7 +251,9 @@ static wn_tensor *pick(search *s, int picked[PICKS])
             picked[n] = loss < best ? i : picked[n];
             best = fmin(best, loss);
         }
-        if (isinf(best))
+        if (isinf(best) && s->cut_short)
+            wni_fail(s->ctx, WN_ERROR_STATE, "stopped before any setting was trained on all folds");
+        else if (isinf(best))
             wni_fail(s->ctx, WN_ERROR_VALUE,
                      "the loss was not finite with any setting; does the data hold NaN?");
         s->trials[picked[n]].picks++;
