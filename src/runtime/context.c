@@ -138,8 +138,12 @@ void wn_clear_error(wn_context *ctx)
     /* Work queued before the error may have raised the device's error word too. */
     wni_device *device = ctx->device;
     if (device && !device->backend->wait(device) && device->report->kind) {
-        if (device->report->kind == WNI_FAULT_STALL) /* it left mail behind */
+        if (device->report->kind == WNI_FAULT_STALL) { /* it left mail behind */
+            bool was_recording = ctx->is_recording;
+            ctx->is_recording = false;
             wni_set_bytes(ctx, device->machine.mailbox, 0, WNI_MAILBOX_BYTES);
+            ctx->is_recording = was_recording;
+        }
         device->report->kind = WNI_FAULT_NONE;
         device->backend->upload(device, &device->machine.state->halted, &(int32_t){0},
                                 sizeof(int32_t));

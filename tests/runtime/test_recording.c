@@ -1,4 +1,6 @@
 /* Recordings. */
+#include "runtime/runtime.h"
+
 #include "support/support.h"
 
 TEST(a_replay_runs_on_what_the_tensors_hold_now)
@@ -88,4 +90,21 @@ TEST(recordings_begin_and_end_in_pairs)
     assert_error(WN_ERROR_STATE, "a recording is open already");
     wn_record_begin(ctx);
     assert_int_equal(wn_replay(wn_record_end(ctx)), WN_OK);
+}
+
+/* A stall cannot be had on demand, so this leaves what one would. */
+TEST(clearing_a_stall_empties_the_mailbox_even_while_recording)
+{
+    if (!on_gpu())
+        skip();
+    wn_tensor *ones = wn_ones(ctx, WN_SHAPE(1 << 22));
+    wni_set_bytes(ctx, ctx->device->machine.mailbox, 0x3f, WNI_MAILBOX_BYTES);
+    wn_wait(ctx);
+    ctx->device->report->kind = WNI_FAULT_STALL;
+    wn_record_begin(ctx);
+    wn_item(ones);
+    wn_clear_error(ctx);
+    assert_null(wn_record_end(ctx));
+    assert_error(WN_ERROR_STATE, "the recording is incomplete");
+    assert_values(wn_sum(ones, 0), 0, 1 << 22);
 }
