@@ -7,6 +7,7 @@
 
 WN_BEGIN_API
 
+/* It runs inside the call that failed, so it may read the error but must not clear it. */
 typedef void (*wn_error_handler)(wn_status status, const char *message, void *user);
 
 /* A note says what a call that succeeded has done unasked, such as dropping incomplete rows. */

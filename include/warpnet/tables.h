@@ -3,7 +3,6 @@
 #define WARPNET_TABLES_H
 
 #include "dataset.h"
-#include "search.h"
 
 WN_BEGIN_API
 

@@ -125,7 +125,7 @@ void *wni_end(wn_context *ctx, void *result);
  * themselves, and it can neither end the library's scopes nor leave its own open. */
 typedef struct {
     const char *call;
-    int inner_calls, floor, outside;
+    int inner_calls, floor, outside, no_grad;
 } wni_caller;
 
 wni_caller wni_callback_begin(wn_context *ctx);

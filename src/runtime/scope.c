@@ -1,4 +1,6 @@
 /* Objects and the scopes that own them. Each open scope has a list of its objects, newest first. */
+#include <string.h>
+
 #include "runtime/runtime.h"
 
 static void attach(wni_object *object, int depth)
@@ -56,20 +58,26 @@ void wni_unwind(wn_context *ctx, int depth)
             wni_drop(ctx->scopes[d]);
 }
 
+static const char *article(const wni_kind *kind)
+{
+    return strchr("aeiou", *kind->name) ? "an" : "a";
+}
+
 bool wni_accept(wn_context *ctx, const void *handle, const wni_kind *kind)
 {
     const wni_object *object = handle;
     if (!object)
-        wni_fail(ctx, WN_ERROR_ARGUMENT, "a %s is NULL", kind->name);
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "%s %s is NULL", article(kind), kind->name);
     else if (object->ctx != ctx)
-        wni_fail(ctx, WN_ERROR_ARGUMENT, "a %s belongs to another context", kind->name);
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "%s %s belongs to another context", article(kind),
+                 kind->name);
     else if (!object->kind)
         wni_fail(ctx, WN_ERROR_STATE,
-                 "a %s was freed, or its scope has ended; wn_keep moves one out of its scope",
-                 kind->name);
+                 "%s %s was freed, or its scope has ended; wn_keep moves one out of its scope",
+                 article(kind), kind->name);
     else if (object->kind != kind)
-        wni_fail(ctx, WN_ERROR_ARGUMENT, "got a %s in place of a %s", object->kind->name,
-                 kind->name);
+        wni_fail(ctx, WN_ERROR_ARGUMENT, "got %s %s in place of %s %s", article(object->kind),
+                 object->kind->name, article(kind), kind->name);
     return object && !ctx->status;
 }
 
@@ -108,7 +116,7 @@ void *wni_end(wn_context *ctx, void *result)
 
 wni_caller wni_callback_begin(wn_context *ctx)
 {
-    wni_caller before = {ctx->call, ctx->inner_calls, ctx->floor, ctx->outside};
+    wni_caller before = {ctx->call, ctx->inner_calls, ctx->floor, ctx->outside, ctx->no_grad};
     ctx->floor = ctx->depth;
     ctx->outside = ctx->depth - ctx->inner_calls;
     ctx->inner_calls = 0;
@@ -120,6 +128,10 @@ void wni_callback_end(wn_context *ctx, wni_caller before)
     ctx->call = before.call;
     if (ctx->depth > ctx->floor)
         wni_fail(ctx, WN_ERROR_STATE, "a callback left a scope open; each needs one wn_scope_end");
+    if (ctx->no_grad < before.no_grad) {
+        wni_fail(ctx, WN_ERROR_STATE, "a callback called wn_no_grad_end without wn_no_grad_begin");
+        ctx->no_grad = before.no_grad;
+    }
     wni_unwind(ctx, ctx->floor + 1);
     ctx->depth = ctx->floor;
     ctx->inner_calls = before.inner_calls;

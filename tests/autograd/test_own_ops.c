@@ -65,6 +65,22 @@ TEST(an_op_that_frees_an_input_is_an_error)
     assert_error(WN_ERROR_STATE, "wn_apply: a tensor was freed");
 }
 
+static wn_tensor *end_no_grad(wn_tensors in, void *user)
+{
+    wn_no_grad_end(ctx);
+    return rounded(in, user);
+}
+
+TEST(an_op_that_ends_no_grad_without_beginning_it_is_an_error)
+{
+    wn_tensor *x = wn_trainable(wn_ones(ctx, WN_SHAPE(2)));
+    wn_op op = {"unbalanced", end_no_grad, straight_through, NULL};
+    assert_null(wn_apply(&op, WN_TENSORS(x)));
+    assert_error(WN_ERROR_STATE, "wn_no_grad_end without wn_no_grad_begin");
+    wn_backward(wn_sum(x, 0));
+    assert_values(wn_grad(x), 0, 1, 1);
+}
+
 TEST(a_wrapped_tensor_shares_memory_and_never_frees_it)
 {
     wn_tensor *owner = wn_zeros(ctx, WN_SHAPE(4));

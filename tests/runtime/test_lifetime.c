@@ -54,6 +54,8 @@ TEST(null_and_foreign_handles_are_safe)
     assert_error(WN_ERROR_ARGUMENT, "a tensor is NULL");
     wn_replay((wn_recording *)x);
     assert_error(WN_ERROR_ARGUMENT, "got a tensor in place of a recording");
+    wn_step((wn_optimizer *)x);
+    assert_error(WN_ERROR_ARGUMENT, "got a tensor in place of an optimizer");
     wn_context *other = open_with((wn_open_options){0});
     assert_null(wn_add(x, wn_ones(other, WN_SCALAR)));
     assert_error(WN_ERROR_ARGUMENT, "belongs to another context");
