@@ -15,6 +15,16 @@ static int64_t partial_floats(const wni_onchip_plan *plan)
     return plan->chain || plan->blocks > 1 ? (plan->blocks + 1LL) * plan->parameters : 0;
 }
 
+/* Of one worker: a warp group of chain.cu, or a block of block.cu. That needs none if it has room
+ * in shared memory, or only one chunk of a batch. */
+static int64_t running_floats(const wni_onchip_plan *plan)
+{
+    if (plan->chain)
+        return plan->parameters;
+    bool spills = !plan->gradients && plan->listed_rows > plan->blocks * plan->rows;
+    return spills ? (int64_t)plan->gradient_tiles * WNI_TILE_SUMS : 0;
+}
+
 static void place_arrays(wni_onchip_run *run, int64_t runs, uintptr_t base, size_t *used)
 {
     /* Rows are listed for a launch at a time: so many in all, but enough to make a launch pay. */
@@ -27,11 +37,7 @@ static void place_arrays(wni_onchip_run *run, int64_t runs, uintptr_t base, size
     int64_t tile = plan->chain ? WNI_CHAIN_WIDTH * WNI_CHAIN_WIDTH : 0;
     run->packed = next_array(base, used, 3LL * plan->parameters, sizeof(float));
     run->partials = next_array(base, used, partial_floats(plan), sizeof(float));
-    run->running = next_array(base, used,
-                              workers * (plan->chain       ? plan->parameters
-                                         : plan->gradients ? 0
-                                                           : plan->gradient_tiles * WNI_TILE_SUMS),
-                              sizeof(float));
+    run->running = next_array(base, used, workers * running_floats(plan), sizeof(float));
     run->derivatives =
         next_array(base, used, workers * run->task.layer_count * tile, sizeof(float));
     run->metrics = next_array(base, used, plan->blocks, sizeof *run->metrics);
