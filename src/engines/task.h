@@ -40,4 +40,10 @@ typedef struct {
     wni_task_layer layers[WNI_TASK_LAYERS];
 } wni_task;
 
+/* What one step needs besides its rows. It takes one float4. */
+typedef struct {
+    wni_step_sizes sizes;
+    float loss_scale; /* turns the sum over the batch into a mean */
+} wni_step_scalars;
+
 #endif

@@ -6,12 +6,9 @@
 #include "nn/loss_terms.h"
 #include "runtime/kernel.cuh"
 
-template <class T>
-__device__ inline T sum_of_lanes(T value, int lanes)
+__device__ inline wni_accumulator sum_of_warp(wni_accumulator mine)
 {
-    for (int apart = 1; apart < lanes; apart *= 2)
-        value += __shfl_xor_sync(ALL_LANES, value, apart);
-    return value;
+    return {sum_of_lanes(mine.loss), sum_of_lanes(mine.weight), sum_of_lanes(mine.right)};
 }
 
 /* Lane i reads classes i, i + lanes, .... All learn the first class on top. */
@@ -45,19 +42,13 @@ __device__ inline wni_class_row survey_classes(const wni_loss_rule &rule, Row lo
 __device__ inline wni_accumulator sum_of_block(wni_accumulator mine)
 {
     __shared__ wni_accumulator of_warp[WARP];
-    for (int level = 0; level < 2; level++) {
-        mine = {sum_of_lanes(mine.loss, WARP), sum_of_lanes(mine.weight, WARP),
-                sum_of_lanes(mine.right, WARP)};
-        if (level == 1)
-            break;
-        if (threadIdx.x % WARP == 0)
-            of_warp[threadIdx.x / WARP] = mine;
-        __syncthreads();
-        if (threadIdx.x >= WARP)
-            break;
-        mine = threadIdx.x < blockDim.x / WARP ? of_warp[threadIdx.x] : wni_accumulator{};
-    }
-    return mine;
+    mine = sum_of_warp(mine);
+    if (threadIdx.x % WARP == 0)
+        of_warp[threadIdx.x / WARP] = mine;
+    __syncthreads();
+    if (threadIdx.x >= WARP)
+        return mine;
+    return sum_of_warp(threadIdx.x < blockDim.x / WARP ? of_warp[threadIdx.x] : wni_accumulator{});
 }
 
 #endif

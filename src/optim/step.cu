@@ -45,13 +45,6 @@ struct share {
     }
 };
 
-static __device__ float sum_of_warp(float sum)
-{
-    for (int apart = 1; apart < WARP; apart *= 2)
-        sum += __shfl_xor_sync(ALL_LANES, sum, apart);
-    return sum;
-}
-
 /* The blocks are large, so that there are few sums for the update to add. */
 constexpr int SEGMENTS = WNI_SEGMENTS_A_SUM;
 
@@ -73,12 +66,12 @@ static __global__ void __launch_bounds__(SEGMENTS *THREADS)
         }
         sum += (g.x * g.x + g.y * g.y) + (g.z * g.z + g.w * g.w);
     }
-    sum = sum_of_warp(sum);
+    sum = sum_of_lanes(sum);
     if (threadIdx.x % WARP == 0)
         of_warp[threadIdx.x / WARP] = sum;
     __syncthreads();
     if (threadIdx.x < WARP)
-        sum = sum_of_warp(of_warp[threadIdx.x]);
+        sum = sum_of_lanes(of_warp[threadIdx.x]);
     if (threadIdx.x == 0)
         a.square_sums[blockIdx.x] = sum;
 }
@@ -108,7 +101,7 @@ static __global__ void __launch_bounds__(THREADS)
              i += 8 * WARP)
             sums = sums + load_float4(a.square_sums + i, left, false) +
                    load_float4(a.square_sums + i + 4 * WARP, left - 4 * WARP, false);
-        grad = grad * wni_clip_scale(&a, sum_of_warp((sums.x + sums.y) + (sums.z + sums.w)));
+        grad = grad * wni_clip_scale(&a, sum_of_lanes((sums.x + sums.y) + (sums.z + sums.w)));
     }
     if (!item.keeps_grads)
         mine.store(item.grads, {});

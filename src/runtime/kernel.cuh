@@ -30,6 +30,15 @@ __device__ inline int64_t grid_threads()
     return static_cast<int64_t>(gridDim.x) * blockDim.x;
 }
 
+/* Each lane gets the sum over `lanes` neighbours, a power of two. The whole warp must call it. */
+template <class T>
+__device__ inline T sum_of_lanes(T value, int lanes = WARP)
+{
+    for (int apart = 1; apart < lanes; apart *= 2)
+        value += __shfl_xor_sync(ALL_LANES, value, apart);
+    return value;
+}
+
 /* Programmatic dependent launch (PDL): a kernel starts while the one before it ends, and calls
  * pdl_wait before it touches global memory. pdl_trigger lets the next kernel start. */
 __device__ inline void pdl_wait()

@@ -16,6 +16,24 @@ void allow_all_shared_memory(Kernel kernel)
     cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most);
 }
 
+/* For blocks that wait for each other, and so must all run at once. A cooperative launch ensures
+ * that, or fails. */
+template <class... Arguments>
+void launch_cooperative(void (*kernel)(Arguments...), int blocks, int threads, size_t shared_bytes,
+                        const wni_machine *machine, Arguments... arguments)
+{
+    void *list[] = {&arguments...};
+    cudaLaunchCooperativeKernel(reinterpret_cast<const void *>(kernel), blocks, threads, list,
+                                shared_bytes, stream_of(machine));
+}
+
+/* Lane 0's value. The compiler then knows that all lanes agree, and that a branch on the value
+ * cannot diverge. Code after a branch that may diverge is full of costly checks. */
+__device__ inline int warp_uniform(int value)
+{
+    return __shfl_sync(ALL_LANES, value, 0);
+}
+
 /* Barrier `number`, 0 to 15, for `threads` threads in whole warps. __syncthreads uses number 0. */
 __device__ inline void named_barrier(unsigned number, unsigned threads)
 {

@@ -169,13 +169,4 @@ struct exchange {
     }
 };
 
-template <class Arguments>
-void launch_cooperative(void (*kernel)(Arguments), int blocks, int threads, int shared_bytes,
-                        const Arguments &arguments, const wni_machine *machine)
-{
-    void *list[] = {const_cast<Arguments *>(&arguments)};
-    cudaLaunchCooperativeKernel(reinterpret_cast<const void *>(kernel), blocks, threads, list,
-                                shared_bytes, stream_of(machine));
-}
-
 #endif

@@ -37,15 +37,16 @@ struct block_trainer {
     metric_sums &sums;
 
     const wni_onchip_plan &plan = run.plan;
-    float4 *const shared = static_cast<float4 *>(/* which is slow to work out afresh */
-                                                 __cvta_shared_to_generic(uniform<unsigned>(
-                                                     __cvta_generic_to_shared(shared_floats))));
+    float4 *const shared =
+        static_cast<float4 *>(/* which is slow to work out afresh */
+                              __cvta_shared_to_generic(
+                                  unsigned(warp_uniform(__cvta_generic_to_shared(shared_floats)))));
     block_state &state = *at<block_state>(plan.state);
-    const int steps = uniform(training ? run.progress->steps : 1);
-    const int batch = uniform(training ? plan.listed_rows : run.validation.count);
-    const int first_row = AT_ONCE ? 0 : uniform(block * plan.rows);
-    const int rows_between = uniform(plan.blocks * plan.rows); /* a block's chunks */
-    const int exchanges = !AT_ONCE && uniform(training && plan.blocks > 1);
+    const int steps = warp_uniform(training ? run.progress->steps : 1);
+    const int batch = warp_uniform(training ? plan.listed_rows : run.validation.count);
+    const int first_row = AT_ONCE ? 0 : warp_uniform(block * plan.rows);
+    const int rows_between = warp_uniform(plan.blocks * plan.rows); /* a block's chunks */
+    const int exchanges = !AT_ONCE && warp_uniform(training && plan.blocks > 1);
     const thread_place me = {};
     const loss_phase<PLAIN> loss = {run, shared, me, training && !exchanges, &state.stop, sums};
     gradient_phase<AT_ONCE> gradients = {run, shared, me, &state.block, &state.stop};
@@ -56,7 +57,7 @@ struct block_trainer {
     template <class T>
     __device__ T *at(int floats) const
     {
-        return reinterpret_cast<T *>(shared + uniform(floats / 4));
+        return reinterpret_cast<T *>(shared + warp_uniform(floats / 4));
     }
 
     __device__ unsigned place_after(const chunk &c) const
@@ -121,7 +122,7 @@ struct block_trainer {
         if (AT_ONCE || !gradients.last)
             return;
         const exchange all = {run, device, state.block, plan.blocks, phase_after(now.step + 1)};
-        stopped = uniform(
+        stopped = warp_uniform(
             !exchange_weights(all, state.updated, shared, now.sizes().sizes, sums.diverged));
     }
 
@@ -167,9 +168,9 @@ struct block_trainer {
     /* Returns how many steps it has made. The first job goes to warp `turn`. */
     __device__ __forceinline__ int make_steps(int turn)
     {
-        job *const first_job = at<job>(plan.jobs) + me.warp * uniform(plan.listed_jobs);
+        job *const first_job = at<job>(plan.jobs) + me.warp * warp_uniform(plan.listed_jobs);
         job_list list = {first_job, me.warp, plan.form.warps, turn};
-        const bool waits_after = uniform(list.write(run, training));
+        const bool waits_after = warp_uniform(list.write(run, training));
         fetch_first_chunk();
         look_ahead();
         /* Some lists end with the barrier between two chunks, and the others start with it. */
@@ -224,7 +225,7 @@ static __global__ void __launch_bounds__(WNI_BLOCK_WARPS *WARP, 1)
     const int block = blockIdx.x % launch.blocks, parameters = plan.parameters;
     const bool has_rows =
         training ? run.progress->steps : run.progress->epoch.steps && run.validation.count;
-    if (uniform(block < plan.blocks && has_rows)) {
+    if (warp_uniform(block < plan.blocks && has_rows)) {
         const int moments = !plan.moments ? 0 : (run.task.rule.adamw ? 2 : 1) * parameters;
 #pragma unroll 1
         for (int i = 4 * threadIdx.x; i < plan.shared_bytes / 4; i += 4 * blockDim.x)
@@ -264,7 +265,7 @@ WNI_LAUNCHER(wni_onchip_block_cuda)
     const int blocks = launch.count * launch.blocks, threads = launch.form.warps * WARP;
     allow_all_shared_memory(kernel);
     if (launch.blocks > 1)
-        launch_cooperative(kernel, blocks, threads, launch.shared_bytes, launch, machine);
+        launch_cooperative(kernel, blocks, threads, launch.shared_bytes, machine, launch);
     else if (launch.beside_previous)
         launch_dependent(kernel, blocks, threads, launch.shared_bytes, launch, machine);
     else

@@ -14,9 +14,9 @@ struct chunk {
     float4 *inputs;
     int step, first_row; /* its place in the launch, and in the step's batch */
 
-    __device__ wni_onchip_step &sizes() const
+    __device__ wni_step_scalars &sizes() const
     {
-        return reinterpret_cast<wni_onchip_step *>(inputs)[-1];
+        return reinterpret_cast<wni_step_scalars *>(inputs)[-1];
     }
 
     /* Where a job's inputs are counted from. */
@@ -37,7 +37,7 @@ struct alignas(16) row_source {
     const void *inputs;
     const uint32_t *targets;
     const int32_t *list;
-    const wni_onchip_step *sizes;
+    const wni_step_scalars *sizes;
     int count, steps, pixels, target_width;
 };
 

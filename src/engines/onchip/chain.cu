@@ -215,8 +215,8 @@ WNI_LAUNCHER(wni_onchip_chain_cuda)
     auto &run = *static_cast<const wni_onchip_run *>(arguments);
     auto kernel = FOR_PLAN(train_in_chains, run.plan.chains);
     allow_all_shared_memory(kernel);
-    launch_cooperative(kernel, run.plan.blocks, WNI_CHAIN_THREADS, run.plan.shared_bytes,
-                       chain_launch{run, machine->state}, machine);
+    launch_cooperative(kernel, run.plan.blocks, WNI_CHAIN_THREADS, run.plan.shared_bytes, machine,
+                       chain_launch{run, machine->state});
 }
 
 WNI_LAUNCHER(wni_onchip_predict_cuda)

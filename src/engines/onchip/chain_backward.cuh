@@ -40,7 +40,7 @@ struct chain_learner : chain<Format, USUAL> {
 
     /* With few tiles, each block gets one before any gets a second. */
     const int worker = group * gridDim.x + blockIdx.x;
-    const int warp = __shfl_sync(ALL_LANES, warp_in_group(), 0); /* as for `group` */
+    const int warp = warp_uniform(warp_in_group());
     char *const own = shared_bytes + plan.first_group + group * plan.group_bytes;
 
     __device__ char *inputs_of(int l) const

@@ -94,8 +94,7 @@ struct chain {
     const wni_chain_plan &plan = run.plan.chains;
     const int last = last_layer_of(run.task);
     const int thread = threadIdx.x % GROUP_THREADS, quarter = thread % 4;
-    /* The shuffle tells the compiler that all lanes agree. */
-    const int group = __shfl_sync(ALL_LANES, threadIdx.x / GROUP_THREADS, 0);
+    const int group = warp_uniform(threadIdx.x / GROUP_THREADS);
 
     __device__ int input_strips(int l) const
     {

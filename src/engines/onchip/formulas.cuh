@@ -150,8 +150,7 @@ __device__ inline void report(const wni_onchip_run &run, int block, const metric
                               int steps_done, void *scratch)
 {
     auto *of_warp = static_cast<wni_accumulator *>(scratch);
-    wni_accumulator total = {sum_of_lanes(sums.loss, WARP), sum_of_lanes(sums.weight, WARP),
-                             sum_of_lanes<double>(sums.right, WARP)};
+    wni_accumulator total = sum_of_warp({sums.loss, sums.weight, double(sums.right)});
     __syncthreads();
     if (threadIdx.x % WARP == 0)
         of_warp[threadIdx.x / WARP] = total;

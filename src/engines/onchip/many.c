@@ -64,12 +64,12 @@ typedef struct {
     bool shared_batches; /* a run may have several blocks */
 } sweep;
 
-static void describe_run(const sweep *f, const wni_onchip_model *model, wni_onchip_run *run)
+static void describe_run(const sweep *s, const wni_onchip_model *model, wni_onchip_run *run)
 {
     const wni_training *t = &model->training;
     const wn_fit_options *o = t->options;
     double us;
-    plan_run(t, f->count, f->shared_batches, run, &us);
+    plan_run(t, s->count, s->shared_batches, run, &us);
     wni_bind_task(t, &run->task);
     run->seed = o->seed;
     run->schedule = model->schedule;
@@ -84,42 +84,42 @@ static void describe_run(const sweep *f, const wni_onchip_model *model, wni_onch
 }
 
 /* Fills in the entries, and returns the microseconds of the longest epoch. */
-static double plan_all(const sweep *f, bool shared_batches)
+static double plan_all(const sweep *s, bool shared_batches)
 {
     double longest = 0, us;
-    for (int64_t i = 0; i < f->count; i++) {
-        const wni_training *t = &f->models[i].training;
-        plan_run(t, f->count, shared_batches, f->runs, &us);
+    for (int64_t i = 0; i < s->count; i++) {
+        const wni_training *t = &s->models[i].training;
+        plan_run(t, s->count, shared_batches, s->runs, &us);
         us *= (double)wni_epoch_steps(&t->order);
-        f->entries[i] = (entry){i, shared_batches ? 0 : number_of(f->runs->plan.form), us, 0};
+        s->entries[i] = (entry){i, shared_batches ? 0 : number_of(s->runs->plan.form), us, 0};
         longest = fmax(longest, us);
     }
     return longest;
 }
 
-static bool set_up(sweep *f)
+static bool set_up(sweep *s)
 {
-    f->shared_batches = 2 * f->count <= f->ctx->device->machine.multiprocessors &&
-                        plan_all(f, true) < plan_all(f, false);
-    plan_all(f, f->shared_batches);
-    qsort(f->entries, (size_t)f->count, sizeof *f->entries, by_form_then_time);
-    for (int64_t i = 0; i < f->count; i++) {
-        describe_run(f, &f->models[f->entries[i].model], &f->runs[i]);
-        f->validates |= f->runs[i].validation.count > 0;
+    s->shared_batches = 2 * s->count <= s->ctx->device->machine.multiprocessors &&
+                        plan_all(s, true) < plan_all(s, false);
+    plan_all(s, s->shared_batches);
+    qsort(s->entries, (size_t)s->count, sizeof *s->entries, by_form_then_time);
+    for (int64_t i = 0; i < s->count; i++) {
+        describe_run(s, &s->models[s->entries[i].model], &s->runs[i]);
+        s->validates |= s->runs[i].validation.count > 0;
     }
-    f->scratch = wni_buffer_new(f->ctx, wni_scratch_bytes(f->runs, f->count));
-    return wni_upload_runs(f->scratch, f->runs, f->count);
+    s->scratch = wni_buffer_new(s->ctx, wni_scratch_bytes(s->runs, s->count));
+    return wni_upload_runs(s->scratch, s->runs, s->count);
 }
 
 /* One launch for each form. Blocks that wait for each other must all be in one. */
-static void launch_blocks(const sweep *f, wni_onchip_launch all)
+static void launch_blocks(const sweep *s, wni_onchip_launch all)
 {
-    for (int64_t first = 0, end = 0; first < f->count; first = end) {
+    for (int64_t first = 0, end = 0; first < s->count; first = end) {
         wni_onchip_launch part = all;
         part.runs += first;
-        part.form = f->runs[first].plan.form;
-        for (; end < f->count && f->entries[end].form == f->entries[first].form; end++) {
-            const wni_onchip_plan *plan = &f->runs[end].plan;
+        part.form = s->runs[first].plan.form;
+        for (; end < s->count && s->entries[end].form == s->entries[first].form; end++) {
+            const wni_onchip_plan *plan = &s->runs[end].plan;
             part.form.plain &= plan->form.plain;
             part.form.at_once &= plan->form.at_once;
             part.blocks = (int32_t)wni_max(part.blocks, plan->blocks);
@@ -127,80 +127,80 @@ static void launch_blocks(const sweep *f, wni_onchip_launch all)
         }
         part.count = (int32_t)(end - first);
         part.beside_previous = first > 0;
-        wni_launch(f->ctx, &wni_onchip_block_kernel, &part);
+        wni_launch(s->ctx, &wni_onchip_block_kernel, &part);
     }
 }
 
-static void queue_epoch(const sweep *f, wni_onchip_launch launch, int64_t rounds)
+static void queue_epoch(const sweep *s, wni_onchip_launch launch, int64_t rounds)
 {
     for (int64_t round = 0; round < rounds; round++) {
-        wni_launch(f->ctx, &wni_onchip_stage_kernel, &launch);
-        launch_blocks(f, launch);
-        wni_launch(f->ctx, &wni_onchip_finish_kernel, &launch);
+        wni_launch(s->ctx, &wni_onchip_stage_kernel, &launch);
+        launch_blocks(s, launch);
+        wni_launch(s->ctx, &wni_onchip_finish_kernel, &launch);
     }
     launch.validating = true;
-    if (f->validates)
-        launch_blocks(f, launch);
-    wni_launch(f->ctx, &end_epoch, &launch);
+    if (s->validates)
+        launch_blocks(s, launch);
+    wni_launch(s->ctx, &end_epoch, &launch);
 }
 
 /* Waits for the epochs so far. Returns whether any run has more to do. */
-static bool catch_up(const sweep *f, int64_t epoch, wni_onchip_listener listener)
+static bool catch_up(const sweep *s, int64_t epoch, wni_onchip_listener listener)
 {
-    if (wni_download(f->ctx, f->progress, f->runs->progress,
-                     (size_t)f->count * sizeof *f->progress))
+    if (wni_download(s->ctx, s->progress, s->runs->progress,
+                     (size_t)s->count * sizeof *s->progress))
         return false;
     bool more = false;
-    for (int64_t i = 0; i < f->count; i++) {
-        const wni_onchip_progress *p = &f->progress[i];
-        entry *e = &f->entries[i];
+    for (int64_t i = 0; i < s->count; i++) {
+        const wni_onchip_progress *p = &s->progress[i];
+        entry *e = &s->entries[i];
         for (; e->heard < p->epochs; e->heard++)
             listener.on_epoch(e->model, &p->history[e->heard % WNI_ONCHIP_HISTORY], listener.user);
-        f->models[e->model].diverged = p->diverged;
-        f->models[e->model].best_epoch = p->diverged ? 0 : p->best_epoch;
+        s->models[e->model].diverged = p->diverged;
+        s->models[e->model].best_epoch = p->diverged ? 0 : p->best_epoch;
         more |= !p->diverged && !p->stopped &&
-                epoch * wni_epoch_steps(&f->runs[i].task.order) < f->runs[i].last_step;
+                epoch * wni_epoch_steps(&s->runs[i].task.order) < s->runs[i].last_step;
     }
     return more;
 }
 
-static void train(const sweep *f, wni_onchip_listener listener)
+static void train(const sweep *s, wni_onchip_listener listener)
 {
     int64_t epochs = 0, rounds = 0; /* of launches in an epoch */
-    for (const wni_onchip_run *run = f->runs; run < f->runs + f->count; run++) {
+    for (const wni_onchip_run *run = s->runs; run < s->runs + s->count; run++) {
         int64_t steps = wni_epoch_steps(&run->task.order);
         epochs = wni_max(epochs, wni_ceil_div(run->last_step, steps));
         rounds = wni_max(rounds, wni_ceil_div(wni_min(steps, run->last_step), run->most_steps));
     }
-    wni_onchip_launch launch = {.runs = wni_buffer_write(f->scratch),
-                                .count = (int32_t)f->count,
+    wni_onchip_launch launch = {.runs = wni_buffer_write(s->scratch),
+                                .count = (int32_t)s->count,
                                 .steps = INT64_MAX,
                                 .blocks = 1};
-    wni_launch(f->ctx, &start_runs, &launch);
+    wni_launch(s->ctx, &start_runs, &launch);
     for (bool more = true; more;) {
         launch.epoch++;
-        queue_epoch(f, launch, rounds);
+        queue_epoch(s, launch, rounds);
         bool last = launch.epoch == epochs ||
-                    (listener.go_on && (wni_wait(f->ctx) || !listener.go_on(listener.user)));
+                    (listener.go_on && (wni_wait(s->ctx) || !listener.go_on(listener.user)));
         if (last || launch.epoch % WNI_ONCHIP_HISTORY == 0)
-            more = catch_up(f, launch.epoch, listener) && !last;
+            more = catch_up(s, launch.epoch, listener) && !last;
     }
-    wni_launch(f->ctx, &end_runs, &launch);
-    wni_wait(f->ctx);
+    wni_launch(s->ctx, &end_runs, &launch);
+    wni_wait(s->ctx);
 }
 
 void wni_onchip_fit_many(wni_onchip_model *models, int64_t count, wni_onchip_listener listener)
 {
     if (!count)
         return;
-    sweep f = {models->training.ctx, models, count, NULL, NULL, NULL, NULL, false, false};
-    f.entries = wni_calloc(f.ctx, (size_t)count, sizeof *f.entries);
-    f.runs = wni_calloc(f.ctx, (size_t)count, sizeof *f.runs);
-    f.progress = wni_calloc(f.ctx, (size_t)count, sizeof *f.progress);
-    if (f.entries && f.runs && f.progress && set_up(&f))
-        train(&f, listener);
-    wni_buffer_release(f.scratch);
-    free(f.entries);
-    free(f.runs);
-    free(f.progress);
+    sweep s = {models->training.ctx, models, count, NULL, NULL, NULL, NULL, false, false};
+    s.entries = wni_calloc(s.ctx, (size_t)count, sizeof *s.entries);
+    s.runs = wni_calloc(s.ctx, (size_t)count, sizeof *s.runs);
+    s.progress = wni_calloc(s.ctx, (size_t)count, sizeof *s.progress);
+    if (s.entries && s.runs && s.progress && set_up(&s))
+        train(&s, listener);
+    wni_buffer_release(s.scratch);
+    free(s.entries);
+    free(s.runs);
+    free(s.progress);
 }

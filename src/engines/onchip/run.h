@@ -70,12 +70,6 @@ typedef struct {
     bool pixels;
 } wni_onchip_rows;
 
-/* What a step needs besides its rows. */
-typedef struct {
-    wni_step_sizes sizes;
-    float loss_scale;
-} wni_onchip_step;
-
 typedef struct {
     int64_t number, steps;
     wni_accumulator training, validation;
@@ -110,7 +104,7 @@ typedef struct {
     float *derivatives;       /* chain.cu: f', where `relu` or `bare` does not spare it */
     wni_accumulator *metrics; /* of each block */
     int32_t *rows;            /* of the launch, shuffled */
-    wni_onchip_step *steps;
+    wni_step_scalars *steps;
 
     /* For one of many. A lone run has no seed, and draws from the context's stream. */
     uint64_t seed;

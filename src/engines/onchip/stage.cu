@@ -64,7 +64,7 @@ static __device__ double weight_of_step(const wni_task &task, int64_t step)
     double weight = 0;
     for (int64_t i = threadIdx.x % WARP; i < rows; i += WARP)
         weight += wni_class_weight(&task.loss, task.targets[wni_step_row(&task.order, step, i)]);
-    return sum_of_lanes(weight, WARP);
+    return sum_of_lanes(weight);
 }
 
 static __global__ void __launch_bounds__(THREADS)
@@ -120,8 +120,7 @@ static __global__ void __launch_bounds__(THREADS) finish(wni_onchip_launch launc
     wni_accumulator sum = {};
     for (int block = threadIdx.x; block < run.plan.blocks; block += WARP)
         wni_accumulate(&sum, run.metrics[block]);
-    sum = {sum_of_lanes(sum.loss, WARP), sum_of_lanes(sum.weight, WARP),
-           sum_of_lanes(sum.right, WARP)};
+    sum = sum_of_warp(sum);
     if (threadIdx.x > 0)
         return;
     wni_accumulate(run.seed ? &progress.epoch.training : run.task.accumulator, sum);

@@ -12,14 +12,7 @@
 #define WNI_ONCHIP_TILE_CUH
 
 #include "runtime/mma.cuh"
-
-/* Lane 0's value. The compiler then knows that all lanes agree, and that a branch on the value
- * cannot diverge. Code after a branch that may diverge is full of costly checks. */
-template <class T>
-__device__ inline T uniform(T value)
-{
-    return __shfl_sync(ALL_LANES, value, 0);
-}
+#include "runtime/ptx.cuh"
 
 /* The same value, but one that the compiler has to keep in a register, and cannot work out afresh.
  * All lanes must call it. */
@@ -39,7 +32,7 @@ __device__ inline T *worked_out(T *shared)
 }
 
 struct thread_place {
-    const int warp = uniform(threadIdx.x / WARP), lane = kept(threadIdx.x % WARP);
+    const int warp = warp_uniform(threadIdx.x / WARP), lane = kept(threadIdx.x % WARP);
 
     /* Of a tile's 8 x 8 squares, a lane gets two: (row, column) and (row, column + 4). The rows are
      * dealt out as 0 4 1 5 2 6 3 7, which spreads each eight lanes over all banks. */

@@ -173,16 +173,12 @@ struct ThreadContext {
 
 static_assert(sizeof(wni_persistent_plan) + sizeof(wni_state *) <= 4096, "for CUDA 12.0");
 
-/* Blocks that wait for each other must all run at once. A cooperative launch ensures that, or
- * fails. */
 inline void launch_persistent(void (*kernel)(wni_persistent_plan, wni_state *), int threads,
                               const wni_persistent_plan &plan, const wni_machine *machine)
 {
-    void *parameters[] = {const_cast<wni_persistent_plan *>(&plan),
-                          const_cast<wni_state **>(&machine->state)};
     allow_all_shared_memory(kernel);
-    cudaLaunchCooperativeKernel(reinterpret_cast<const void *>(kernel), plan.blocks, threads,
-                                parameters, plan.shared_size * sizeof(float4), stream_of(machine));
+    launch_cooperative(kernel, plan.blocks, threads, plan.shared_size * sizeof(float4), machine,
+                       plan, machine->state);
 }
 
 #endif

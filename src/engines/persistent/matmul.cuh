@@ -6,7 +6,6 @@
 #include <type_traits>
 
 #include "engines/persistent/operands.cuh"
-#include "nn/loss_lanes.cuh"
 
 /* One tile of the result. A fragment of B spans two of the result's columns, and an MMA takes one
  * from each lane, so one MMA makes the tile's even columns and another its odd ones. */

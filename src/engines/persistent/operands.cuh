@@ -109,8 +109,8 @@ __device__ inline void by_fours(int count, Visit visit)
 
 /* A warp's part of B, on its way to shared memory. The staged inputs do not change during the
  * launch, so cp.async can copy them. The producers of any other B may still be writing it. With
- * WHOLE_FLOAT4S (see ptx.cuh), cp.async copies that too, and its phase bits are checked in shared
- * memory. Without, relaxed loads bring it through registers. */
+ * WHOLE_FLOAT4S (see phase_bits.cuh), cp.async copies that too, and its phase bits are checked in
+ * shared memory. Without, relaxed loads bring it through registers. */
 struct Prefetcher {
     const Fragment *from;
     unsigned stride, to; /* the latter is this lane's first offset in shared memory */

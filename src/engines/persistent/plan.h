@@ -103,12 +103,6 @@ typedef struct {
     uint32_t jobs, max_jobs;    /* where its warps' lists start, and the length of each */
 } wni_group_memory;
 
-/* What one step needs besides its rows. It takes one float4. */
-typedef struct {
-    wni_step_sizes sizes;
-    float loss_scale; /* turns the sum over the batch into a mean */
-} wni_step_scalars;
-
 typedef struct {
     /* ---- One launch, whose steps are all in one epoch ---- */
     void *scratch;

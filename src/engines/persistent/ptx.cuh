@@ -1,5 +1,4 @@
-/* The instructions that this engine needs beyond runtime/ptx.cuh, and three hints to the compiler.
- */
+/* The instructions that this engine needs beyond runtime/ptx.cuh, and two hints to the compiler. */
 #ifndef WNI_PERSISTENT_PTX_CUH
 #define WNI_PERSISTENT_PTX_CUH
 
@@ -31,13 +30,7 @@ __device__ inline bool named_barrier_or(unsigned number, bool mine)
     return __any_sync(ALL_LANES, any); /* tells the compiler that all lanes agree */
 }
 
-/* ---- Hints: none of these changes a value ---- */
-
-/* Tells the compiler that all lanes have this value, so that a branch on it cannot diverge. */
-__device__ inline int warp_uniform(int value)
-{
-    return __shfl_sync(ALL_LANES, value, 0);
-}
+/* ---- Hints, which change no value ---- */
 
 /* The lane's number, read anew at each call. From threadIdx the compiler would hoist every address
  * that depends on the lane out of the loop over steps, and then spill them all. */

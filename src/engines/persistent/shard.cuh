@@ -3,7 +3,6 @@
 #define WNI_PERSISTENT_SHARD_CUH
 
 #include "engines/persistent/exchange.cuh"
-#include "nn/loss_lanes.cuh"
 
 constexpr int OUTPUTS = WNI_SHARD_OUTPUTS, MAX_SUMS = WNI_MAX_SHARDED_BATCH * OUTPUTS;
 

@@ -69,7 +69,7 @@ static __global__ void stage_scalars(const __grid_constant__ wni_persistent_plan
         weight += task.loss.kind == WN_CROSS_ENTROPY && !state->halted
                       ? wni_class_weight(&task.loss, *staged_targets(plan, t, row))
                       : task.target_width;
-    weight = sum_of_lanes(weight, WARP);
+    weight = sum_of_lanes(weight);
     if (threadIdx.x > 0)
         return;
     in_scratch<wni_step_scalars>(plan, plan.step_scalars)[t] = {

@@ -30,8 +30,7 @@ static __global__ void __launch_bounds__(THREADS) gemv(wni_gemv_args a)
 #pragma unroll 8
     for (int i = PREFETCHED * WARP + lane; i < a.inputs; i += WARP)
         sum += weight[i] * x[i];
-    for (int apart = WARP / 2; apart; apart /= 2)
-        sum += __shfl_xor_sync(ALL_LANES, sum, apart);
+    sum = sum_of_lanes(sum);
     if (lane == 0 && output < a.outputs)
         a.y[row * a.outputs + output] = wni_activation_value(a.activation, sum + bias);
 }

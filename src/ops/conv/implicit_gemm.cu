@@ -7,6 +7,7 @@
 #include "ops/conv/implicit_gemm.h"
 #include "ops/conv/mma_warp.cuh"
 #include "ops/conv/pool.h"
+#include "runtime/ptx.cuh"
 
 constexpr int WARPS = 8;
 
@@ -117,9 +118,7 @@ static __global__ void __launch_bounds__(WARPS *WARP, 2)
     constexpr int N = Warp::COLUMNS, PART = finisher<Warp>::PART;
     static_assert(TILE_ROWS * N <= Warp::SHARED_FLOATS, "a warp's shared memory holds its sums");
     __shared__ float4 parts[WARPS * PART];
-    /* The shuffle tells the compiler that all lanes agree, on this and on all that follows from it.
-     */
-    int lane = own_lane(), warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);
+    int lane = own_lane(), warp = warp_uniform(threadIdx.x / WARP);
     int warps = 1 << tiles.shift, split = warp & (warps - 1), k_stride = warps * STEP;
     unsigned tile = (blockIdx.x * WARPS + warp) >> tiles.shift, group = min(tile, tiles.count - 1);
     int left = wni_divmod32(&group, tiles.across) * N,

@@ -180,8 +180,7 @@ __global__ void __launch_bounds__(THREADS, 3)
     int own = (blockIdx.x >= all.starts[1]) + (blockIdx.x >= all.starts[2]);
     const item &p = all.items[own];
     int tiles = WARPS >> p.warp_bits, lane = threadIdx.x % WARP;
-    /* The shuffle tells the compiler that all lanes agree. */
-    int warp = __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0);
+    int warp = warp_uniform(threadIdx.x / WARP);
     unsigned tile = (blockIdx.x - all.starts[own]) * tiles + (warp >> p.warp_bits);
     int top = tile / p.tiles_across * SIDE, left = tile % p.tiles_across * SIDE;
     int turn = warp & ((1 << p.warp_bits) - 1);

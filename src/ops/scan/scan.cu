@@ -36,14 +36,6 @@ struct Tiling : wni_scan_args {
     wni_state *state;
 };
 
-template <class T>
-__device__ T warp_sum(T value)
-{
-    for (int step = 1; step < WARP; step *= 2)
-        value += __shfl_xor_sync(ALL_LANES, value, step);
-    return value;
-}
-
 /* The look-back warp, which is the block's first. On each level, lane l keeps the statuses of
  * children l, l + 32, l + 64 and l + 96 of the node above its tile. */
 template <class T>
@@ -94,7 +86,7 @@ struct LookBack {
         for (int level = low; level <= high; level++)
             for (uint32_t status : statuses[level])
                 sum += value_of<T>(status);
-        return warp_sum(sum);
+        return sum_of_lanes(sum);
     }
 
     /* Given the tile's sum, publishes that of the largest node that ends with the tile. The smaller
@@ -187,7 +179,7 @@ struct Part {
 #pragma unroll
         for (const Vector &vector : vectors)
             sum += (vector.at[0] + vector.at[1]) + (vector.at[2] + vector.at[3]);
-        return warp_sum(sum);
+        return sum_of_lanes(sum);
     }
 
     __device__ void write(T *y, T before, bool streaming)
@@ -241,7 +233,7 @@ __global__ void __launch_bounds__((MOST_WARPS + 1) * WARP,
         pdl_wait_and_trigger();
         if (prefetches || !Prefetch) {
             __barrier_sync(0);
-            look_back.publish_node(warp_sum(lane < warps ? totals[lane] : 0));
+            look_back.publish_node(sum_of_lanes(lane < warps ? totals[lane] : 0));
         }
         if (prefetches)
             return;
@@ -272,7 +264,7 @@ __global__ void __launch_bounds__((MOST_WARPS + 1) * WARP,
         return;
     scan_warp(part.vectors, a.exclusive);
     __barrier_sync(1);
-    T before = tile_before + warp_sum(lane < warp ? totals[lane] : 0);
+    T before = tile_before + sum_of_lanes(lane < warp ? totals[lane] : 0);
     part.write(static_cast<T *>(a.y) + at, before, Prefetch);
 }
 

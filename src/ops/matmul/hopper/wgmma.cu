@@ -143,11 +143,11 @@ __device__ void produce(const wni_gemm &p, const block_work<PARTS> &work, cursor
  * wgmma reads shared memory after it has returned, so a consumer has two cursors: `next` acquires
  * stages, and `used` follows it and releases each once the wgmmas that read it have ended. */
 
-/* Where this consumer's tile of a lies in a stage. The shuffle tells the compiler that all lanes
- * have the same value, which wgmma's descriptors must. */
+/* Where this consumer's tile of a lies in a stage. wgmma's descriptors must be the same in all
+ * lanes. */
 __device__ unsigned own_a_offset()
 {
-    return __shfl_sync(ALL_LANES, threadIdx.x / WARP_GROUP - 1, 0) * WGMMA_PART_BYTES;
+    return warp_uniform(threadIdx.x / WARP_GROUP - 1) * WGMMA_PART_BYTES;
 }
 
 /* Starts one term of a step: d = a b, plus d if `add`. a and b may be in different stages. */
