@@ -50,6 +50,13 @@ __device__ inline float4 as_float4(const share<4> &x)
     return {x.at[0], x.at[1], x.at[2], x.at[3]};
 }
 
+/* Doubles the barrier beside it. compute-sanitizer's racecheck (CUDA 13.0) can overlook a lone one
+ * after a block's warps have passed unequal numbers of named barriers, and then reports races. */
+__device__ inline void barrier_for_racecheck()
+{
+    __syncthreads();
+}
+
 struct exchange {
     /* A block whose loss is not finite sends this for z. No arithmetic gives such a NaN. */
     static constexpr unsigned REFUSAL = 0xffc0dead;
@@ -149,7 +156,7 @@ struct exchange {
                 v = as_share(packed[2 * count + index]);
             if (way < own.ways && index < own.end)
                 sums[threadIdx.x] = sum_of_partials<AT_ONCE>(index, way, own.ways, refused);
-            __syncthreads(); /* for racecheck, which misses the barrier in the next line */
+            barrier_for_racecheck();
             refused = __syncthreads_or(refused);
             if (updates) {
                 const wni_update_rule rule = run.task.rule;

@@ -122,8 +122,9 @@ struct block_trainer {
         if (AT_ONCE || !gradients.last)
             return;
         const exchange all = {run, device, state.block, plan.blocks, phase_after(now.step + 1)};
-        stopped = warp_uniform(
-            !exchange_weights(all, state.updated, shared, now.sizes().sizes, sums.diverged));
+        const bool sound =
+            exchange_weights(all, state.updated, shared, now.sizes().sizes, sums.diverged);
+        stopped = warp_uniform(!sound) != 0;
     }
 
     __device__ __forceinline__ void do_job(const job &j)

@@ -57,7 +57,7 @@ struct gradient_phase {
     const wni_update_rule rule = run.task.rule;
     const int parameters = run.plan.parameters, moments = run.plan.moments;
     const int running_sums = warp_uniform(run.plan.gradients);
-    const int alone = warp_uniform(run.plan.blocks == 1);
+    const int alone = warp_uniform(run.plan.blocks == 1) != 0;
 
     int first, last; /* whether the chunk is the block's first of the batch, and its last */
 

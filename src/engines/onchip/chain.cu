@@ -130,6 +130,7 @@ struct chain_trainer : chain_learner<Format, USUAL> {
                 metrics.diverged |=
                     !blocks.receive(into, count, blocks.buffer(gridDim.x) + first, GROUP_THREADS);
             });
+            barrier_for_racecheck();
         }
         if (grid_thread() == 0) { /* every block has read the phase, since it has sent partials */
             run.progress->phase = blocks.phase;
