@@ -66,8 +66,7 @@ static bool decode_run(wni_decoder *decoder, const char **from, const char *end,
     if (cause == EINVAL && stop == end && !last)
         return false;
     decoder->guessed = true;
-    if (convert(decoder->legacy, from, 1,
-                to)) { /* one of its five unassigned bytes: as in Latin-1 */
+    if (convert(decoder->legacy, from, 1, to)) { /* five bytes are unassigned: as in Latin-1 */
         *(*to)++ = '\xc2';
         *(*to)++ = *(*from)++;
     }
