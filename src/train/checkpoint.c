@@ -100,13 +100,15 @@ static json_t *settings_of(const wni_run *run, float lr)
 }
 
 /* A setting that the file lacks is newer than the file, and was then zero. */
-static void expect_same_settings(const wni_run *run, json_t *training)
+static void expect_same_settings(const wni_run *run, json_t *training, const char *exempt)
 {
     json_t *settings = run->checkpoint.settings;
     for (void *i = json_object_iter(settings); i; i = json_object_iter_next(settings, i)) {
         const char *name = json_object_iter_key(i);
         json_t *now = json_object_iter_value(i);
         json_t *then = json_object_get(json_object_get(training, "settings"), name);
+        if (strcmp(name, exempt) == 0)
+            continue;
         if (then ? json_equal(now, then)
                  : json_is_false(now) || (json_is_number(now) && json_number_value(now) == 0))
             continue;
@@ -126,8 +128,7 @@ static void expect_same_settings(const wni_run *run, json_t *training)
     }
 }
 
-/* Laxer than wni_preprocessing_same, since the checksum has vouched for the features. A constant
- * column is muted, and in the files of release 0.1.0 has the scale 1. */
+/* Laxer than wni_preprocessing_same, since the checksum covers how gaps are filled. */
 static bool same_columns(const wni_columns *now, const wni_columns *then)
 {
     bool same = now->count == then->count;
@@ -142,20 +143,37 @@ static bool same_columns(const wni_columns *now, const wni_columns *then)
     return same;
 }
 
-/* Standardised rows can be the same where the files' units or names are not. */
-static void expect_same_preprocessing(const wni_run *run, const wni_saved *saved)
+/* The name of an input that reads as 0 now and did not then, or NULL. */
+static const char *newly_muted(const wni_columns *now, const wni_columns *then)
+{
+    for (int64_t i = 0; i < wni_min(now->count, then->count); i++)
+        if (now->items[i].scale == WNI_MUTED_SCALE && then->items[i].scale != WNI_MUTED_SCALE)
+            return now->items[i].name;
+    return NULL;
+}
+
+static void expect_same_run(const wni_run *run, const wni_saved *saved, json_t *training)
 {
     const char *path = run->options.checkpoint;
     json_t *json = json_object_get(saved->description, "preprocessing");
     const wni_preprocessing *now = run->data->preprocessing;
     wni_preprocessing *then =
         json && now ? wni_preprocessing_from_json(run->ctx, json, path) : NULL;
+    /* Release 0.1.0, whose files lack this count, muted no column. Its checksum is then of other
+     * features, and the remaining columns' means and deviations must vouch for the table. */
+    bool oldest = !json_object_get(training, "best_arrays");
+    const char *muted = then && oldest ? newly_muted(&now->inputs, &then->inputs) : NULL;
+    expect_same_settings(run, training, muted ? "data_checksum" : "");
+    /* Standardised rows can be the same where the files' units or names are not. */
     if (then &&
         !(same_columns(&now->inputs, &then->inputs) && same_columns(&now->targets, &then->targets)))
         wni_fail(run->ctx, WN_ERROR_ARGUMENT,
                  "%s is the checkpoint of another run: its data had other columns, scaling or "
                  "classes; go back to that, or to start afresh remove the file or name another",
                  path);
+    if (muted)
+        wni_tell(run->ctx, "%s is from warpnet 0.1; from here on, column %.100s reads as 0", path,
+                 muted);
     wni_preprocessing_release(then);
 }
 
@@ -290,8 +308,7 @@ static void resume(wni_run *run, const wni_saved *saved, wni_clock clock, wn_epo
     else if (!exchange(&p, training, false) || p.optimizer_steps > INT64_MAX / 2 ||
              p.step > p.optimizer_steps || !(p.lr >= 0 && isfinite((float)p.lr)))
         wni_fail(ctx, WN_ERROR_FORMAT, "%s: the position in the run is damaged", path);
-    expect_same_settings(run, training);
-    expect_same_preprocessing(run, saved);
+    expect_same_run(run, saved, training);
     if (json_array_size(trained) != (size_t)run->optimizer->count)
         wni_fail(ctx, WN_ERROR_FORMAT, "%s: the list of trained parameters is damaged", path);
 

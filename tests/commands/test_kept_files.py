@@ -46,6 +46,25 @@ class KeptFiles(Case):
         self.assertEqual(epochs, ["11", "12"])
         self.assertAlmostEqual(float(loss), 0.848290738, delta=1e-4)
 
+    def test_a_checkpoint_that_trained_on_an_identifier_resumes_on_its_table_alone(self) -> None:
+        shutil.copyfile(FIXTURES / "checkpoint_v1_identifier.safetensors", self.folder / "kept")
+        words = [
+            EXAMPLES / "mlp_train",
+            "t.csv",
+            "--hidden",
+            4,
+            "--epochs",
+            3,
+            "--checkpoint",
+            "kept",
+        ]
+        for factor, status, said in (3, 1, "other columns, scaling"), (2, 0, "user_id reads as 0"):
+            rows = "".join(f"{7 * i % 41},{i % 9 / 4},{i % 9 * factor + 0.5}\n" for i in range(40))
+            (self.folder / "t.csv").write_text("user_id,x,y\n" + rows)
+            done = self.call(*words, "--task", "regression", status=status)
+            self.assertIn(said, done.stderr)
+        self.assertIn("resuming from kept", done.stderr)
+
 
 if __name__ == "__main__":
     main()
