@@ -8,7 +8,7 @@
 WN_BEGIN_API
 
 typedef struct {
-    /* Default: the images' own size if all have the same, of up to 128 x 128; else 32 x 32. */
+    /* Default: the images' own size if all have the same, of up to 16,384 pixels; else 32 x 32. */
     int height, width;
     int channels; /* 1 or 3; default: 3 if any image is stored in colour */
     /* A data set or model whose shape and classes are used instead of the fields above. This is how

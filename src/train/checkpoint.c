@@ -143,12 +143,12 @@ static bool same_columns(const wni_columns *now, const wni_columns *then)
     return same;
 }
 
-/* The name of an input that reads as 0 now and did not then, or NULL. */
-static const char *newly_muted(const wni_columns *now, const wni_columns *then)
+/* An input that reads as 0 now and did not then, or NULL. */
+static const wni_column *newly_muted(const wni_columns *now, const wni_columns *then)
 {
     for (int64_t i = 0; i < wni_min(now->count, then->count); i++)
         if (now->items[i].scale == WNI_MUTED_SCALE && then->items[i].scale != WNI_MUTED_SCALE)
-            return now->items[i].name;
+            return &now->items[i];
     return NULL;
 }
 
@@ -162,7 +162,7 @@ static void expect_same_run(const wni_run *run, const wni_saved *saved, json_t *
     /* Release 0.1.0, whose files lack this count, muted no column. Its checksum is then of other
      * features, and the remaining columns' means and deviations must vouch for the table. */
     bool oldest = !json_object_get(training, "best_arrays");
-    const char *muted = then && oldest ? newly_muted(&now->inputs, &then->inputs) : NULL;
+    const wni_column *muted = then && oldest ? newly_muted(&now->inputs, &then->inputs) : NULL;
     expect_same_settings(run, training, muted ? "data_checksum" : "");
     /* Standardised rows can be the same where the files' units or names are not. */
     if (then &&
@@ -173,7 +173,7 @@ static void expect_same_run(const wni_run *run, const wni_saved *saved, json_t *
                  path);
     if (muted)
         wni_tell(run->ctx, "%s is from warpnet 0.1; from here on, column %.100s reads as 0", path,
-                 muted);
+                 muted->name);
     wni_preprocessing_release(then);
 }
 
