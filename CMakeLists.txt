@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(warpnet VERSION 0.1.0 LANGUAGES C
+project(warpnet VERSION 0.2.0 LANGUAGES C
         DESCRIPTION "Trains small neural networks from C, on the GPU or the CPU")
 
 option(WARPNET_CUDA "Build the GPU backend if nvcc is found" ON)

@@ -3,7 +3,7 @@
 #   warpnet       the core and the toolkit around it
 #   warpnet_mpi   warpnet and src/mpi, so that warpnet itself never needs MPI
 
-set(soversion 0) # raise it when a public struct grows
+set(soversion 1) # raise it when a public struct grows
 
 # A folder includes only those before it. scripts/lint reads the order from these two lines.
 set(core_folders runtime tensor ops autograd nn optim)

@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define WN_VERSION "0.1.0"
+#define WN_VERSION "0.2.0"
 
 /* Declarations between these two have C linkage and are exported from the shared library. */
 #ifdef __cplusplus
