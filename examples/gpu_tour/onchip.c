@@ -108,9 +108,9 @@ static void on_warpnet_many(tour *t)
         for (int model = 0; model < j.n; model++)
             runs[model] = run_of(ctx, data, j.b, model);
         wn_wait(ctx);
-        double start = now();
+        double start = cli_seconds();
         wn_fit_many(runs, j.n, NULL);
-        r.seconds = now() - start;
+        r.seconds = cli_seconds() - start;
     }
     for (int model = 0; model < j.n; model++)
         wn_get(wn_predict(runs[model].model, last), j.out + (size_t)model * WIDTH, WIDTH);

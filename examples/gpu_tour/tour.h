@@ -81,7 +81,6 @@ bool have_gpu_for(tour *t, const char *name);
 void note_row(tour *t, const char *name, result r);
 /* Whether a failure has ended the tour. */
 bool stopped(const tour *t);
-double now(void);
 
 typedef struct {
     char text[32];

@@ -2,18 +2,10 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "../tour.h"
 
 enum { A, B, OUT };
-
-double now(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
 
 bool stopped(const tour *t)
 {
@@ -105,9 +97,9 @@ static double time_of(tour *t, void (*run)(tour *t, const void *what, int times)
 {
     double best = INFINITY, enough = t->quick ? 0 : 0.015;
     for (int times = 0; !stopped(t); times = times ? 2 * times : 1) {
-        double start = now();
+        double start = cli_seconds();
         run(t, what, times ? times : 1);
-        double seconds = now() - start;
+        double seconds = cli_seconds() - start;
         if (!times && (once || seconds > 0.25))
             return seconds;
         best = times ? fmin(best, seconds / times) : best;
