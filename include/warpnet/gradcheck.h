@@ -25,9 +25,9 @@ typedef struct {
  * compares the change in the result with the change that the gradients on the way predict.
  *
  * The function is called many times, each in a scope of its own and with the same random numbers,
- * and always at WN_FP32, since the rounding of WN_BF16 would hide a small move.
- * The listed tensors keep their values and gradients; other trainable tensors that the function
- * uses collect gradients. */
+ * and always at WN_FP32, since the rounding of WN_BF16 would hide a small move. Scopes that it
+ * leaves open end when it returns. The listed tensors keep their values and gradients; other
+ * trainable tensors that the function uses collect gradients. */
 wn_gradcheck_result wn_gradcheck(wn_tensor *(*function)(void *user), void *user, wn_tensors tensors,
                                  const wn_gradcheck_options *options);
 

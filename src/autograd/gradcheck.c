@@ -56,6 +56,8 @@ static wn_tensor *call_function(check *c)
     wni_upload(ctx, &ctx->device->machine.state->counter, &c->counter, sizeof c->counter);
     wni_caller caller = wni_callback_begin(ctx);
     wn_tensor *y = ctx->status ? NULL : c->function(c->user);
+    while (ctx->depth > ctx->floor) /* it may return from inside scopes of its own */
+        wni_end(ctx, y && y->object.ctx == ctx ? y : NULL);
     wni_callback_end(ctx, caller);
     if (!y)
         wni_fail(ctx, WN_ERROR_ARGUMENT, "the function returned NULL");

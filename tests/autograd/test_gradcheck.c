@@ -176,7 +176,29 @@ TEST(what_the_function_keeps_goes_to_the_callers_scope)
 static wn_tensor *opening(void *x)
 {
     wn_scope_begin(ctx);
-    return wn_sin(x);
+    wn_tensor *sine = wn_sin(x);
+    wn_scope_begin(ctx);
+    return wn_mul(sine, x);
+}
+
+/* Half of this function's gradient is missing. */
+static wn_tensor *opening_wrongly(void *x)
+{
+    wn_scope_begin(ctx);
+    return wn_mul(wn_detach(x), x);
+}
+
+TEST(the_check_ends_the_scopes_that_its_function_leaves_open)
+{
+    wn_tensor *x = wn_trainable(wn_ones(ctx, WN_SHAPE(1)));
+    wn_scope_begin(ctx);
+    wn_tensor *scoped = wn_ones(ctx, WN_SCALAR);
+    assert_int_equal(wn_gradcheck(opening, x, WN_TENSORS(x), NULL).status, WN_OK);
+    wn_gradcheck(opening_wrongly, x, WN_TENSORS(x), NULL);
+    assert_error(WN_ERROR_GRADIENT, "has 1 and should have 2");
+    wn_scope_end(ctx); /* this test's own, and no scope of the functions' */
+    wn_sin(scoped);
+    assert_error(WN_ERROR_STATE, "its scope has ended");
 }
 
 static wn_tensor *freeing(void *x)
@@ -186,11 +208,9 @@ static wn_tensor *freeing(void *x)
     return y;
 }
 
-TEST(a_function_that_leaves_a_scope_open_or_frees_its_tensor_is_an_error)
+TEST(a_function_that_frees_its_tensor_is_an_error)
 {
     wn_tensor *x = wn_trainable(wn_ones(ctx, WN_SHAPE(2)));
-    wn_gradcheck(opening, x, WN_TENSORS(x), NULL);
-    assert_error(WN_ERROR_STATE, "wn_gradcheck: a callback left a scope open");
     wn_gradcheck(freeing, x, WN_TENSORS(x), NULL);
     assert_error(WN_ERROR_STATE, "wn_sin: a tensor was freed");
 }
