@@ -5,27 +5,44 @@
 #include "engines/tape/step.h"
 #include "runtime/parallel.h"
 
-WNI_VECTORIZED static void gather_row(wni_batch_args a, int64_t to)
+/* A block's rows, and the bytes that are prefetched of each; the CPU follows on by itself. */
+enum { BLOCK = 32, LEAD_BYTES = 256, CACHE_LINE = 64 };
+
+WNI_VECTORIZED static void copy_row(const wni_batch_args *a, int64_t from, int64_t to)
 {
-    int64_t from = wni_step_row(&a.order, a.clock->run_steps, to);
-    float *row = a.inputs + to * a.features;
-    const uint8_t *pixels = (const uint8_t *)a.all_inputs + from * a.features;
-    if (a.pixels)
+    int64_t features = a->features;
+    float *row = a->inputs + to * features;
+    const uint8_t *pixels = (const uint8_t *)a->all_inputs + from * features;
+    if (a->pixels)
 #pragma omp simd
-        for (int64_t i = 0; i < a.features; i++)
+        for (int64_t i = 0; i < features; i++)
             row[i] = wni_brightness(pixels[i]);
     else
-        memcpy(row, (const float *)a.all_inputs + from * a.features, sizeof *row * a.features);
-    memcpy(a.targets + to * a.outputs, a.all_targets + from * a.outputs,
-           (size_t)a.outputs * sizeof *a.targets);
+        memcpy(row, (const float *)a->all_inputs + from * features, sizeof *row * features);
+    memcpy(a->targets + to * a->outputs, a->all_targets + from * a->outputs,
+           (size_t)a->outputs * sizeof *a->targets);
 }
 
+/* Shuffled rows are seldom in the cache. All of a block are asked for before any is copied, so that
+ * their misses overlap. */
 static void gather_rows(const void *arguments, const wni_machine *machine, int64_t first,
                         int64_t end)
 {
+    const wni_batch_args *a = arguments;
+    wni_order order = a->order;
+    int64_t step = a->clock->run_steps, row_bytes = a->features * (a->pixels ? 1 : 4), from[BLOCK];
     (void)machine;
-    for (int64_t to = first; to < end; to++)
-        gather_row(*(const wni_batch_args *)arguments, to);
+    for (; first < end; first += BLOCK) {
+        int64_t rows = wni_min(BLOCK, end - first);
+        for (int64_t i = 0; i < rows; i++) {
+            from[i] = wni_step_row(&order, step, first + i);
+            for (int64_t at = 0; at < wni_min(row_bytes, LEAD_BYTES); at += CACHE_LINE)
+                __builtin_prefetch((const char *)a->all_inputs + from[i] * row_bytes + at);
+            __builtin_prefetch(a->all_targets + from[i] * a->outputs);
+        }
+        for (int64_t i = 0; i < rows; i++)
+            copy_row(a, from[i], first + i);
+    }
 }
 
 static void batch_cpu(const void *arguments, const wni_machine *machine)
