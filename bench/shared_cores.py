@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Times CPU training steps on some cores: alone, two runs at once, and beside a busy process on
-each core. Then small steps on one core and on all. Run it on an otherwise idle machine."""
+each core. Then small steps, recorded and op by op, on one thread and on all; one thread is timed
+twice, to show the noise. Run it on an otherwise idle machine."""
 
 import argparse
 import json
@@ -15,9 +16,12 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-Workload = tuple[str, int]  # the hidden widths and the batch
-WORKLOADS = {"tiny": ("128", 64), "default": ("512,256", 128)}
-SMALL = {"784-16-10/1": ("16", 1), "784-128-10/8": ("128", 8), "784-32-10/64": ("32", 64)}
+WORKLOADS = {"tiny": "--hidden 128 --batch 64", "default": "--hidden 512,256 --batch 128"}
+SMALL = {
+    f"784-{hidden}-10/{batch} {engine}": f"--hidden {hidden} --batch {batch} --engine {engine}"
+    for hidden, batch in ((16, 1), (16, 16), (128, 8), (32, 64))
+    for engine in ("recorded", "eager")
+}
 ROWS = 12_800
 
 
@@ -43,11 +47,11 @@ def start(cores: list[int], *words: object) -> subprocess.Popen[str]:
 
 
 def step_time(
-    program: Path, data: str, workload: Workload, cores: list[int], runs: int = 1, hogs: int = 0
+    program: Path, data: str, workload: str, cores: list[int], runs: int = 1, hogs: int = 0
 ) -> float:
     """Microseconds a step in the second epoch, of the slowest of several runs at once."""
     flags = ["--device", "cpu", "--json", "--data", data, "--epochs", 2, "--lr", 0.001]
-    flags += ["--hidden", workload[0], "--batch", workload[1]]
+    flags += workload.split()
     busy = [start([core], sys.executable, "-Sc", "while True: pass") for core in cores[:hogs]]
     try:
         started = [start(cores, program.resolve(), *flags) for _ in range(runs)]
@@ -83,7 +87,8 @@ def main() -> None:
             run = partial(step_time, options.program, data, workload)
             cases: dict[str, Callable[[], float]]
             if name in SMALL:
-                cases = {"one core": partial(run, cores[:1]), "all": partial(run, cores)}
+                one = partial(step_time, options.program, data, f"{workload} --threads 1", cores)
+                cases = {"one thread": one, "all": partial(run, cores), "one again": one}
             else:
                 cases = {
                     "alone": partial(run, cores),

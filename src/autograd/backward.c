@@ -52,6 +52,10 @@ wn_status wni_backward(wn_tensor *loss, wni_collected collected, const void *use
         wni_fail(ctx, WN_ERROR_STATE, "an op's backward function cannot start another pass");
     if (!wni_expect_on_tape(loss, "the loss"))
         return ctx->status;
+    if (!ctx->is_recording && !ctx->backward_passes) {
+        wni_trial_end(&ctx->trials, &ctx->device->machine);
+        wni_trial_begin(&ctx->trials, &ctx->device->machine);
+    }
     wni_begin(ctx);
     ctx->no_grad++;
     ctx->backward_passes++;

@@ -2,6 +2,8 @@
 #include "data/dataset.h"
 #include "data/preprocessing.h"
 
+_Static_assert(sizeof(wn_dataset) <= WNI_SLOT_BYTES, "a data set lives in a slot");
+
 static void destroy(void *object)
 {
     wn_dataset *data = object;

@@ -5,6 +5,8 @@
 #include "optim/optimizer.h"
 #include "tensor/tape.h"
 
+_Static_assert(sizeof(wn_optimizer) <= WNI_SLOT_BYTES, "an optimizer lives in a slot");
+
 static void destroy(void *object)
 {
     wn_optimizer *optimizer = object;

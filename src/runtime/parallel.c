@@ -21,7 +21,7 @@
 #include "runtime/parallel.h"
 #include "runtime/runtime.h"
 
-enum { CHUNKS_A_THREAD = 4, CACHE_LINE = 128, SPINS_A_LOOK = 64 };
+enum { CHUNKS_A_THREAD = 4, CACHE_LINE = 128, SPINS_A_LOOK = 64, SMALL_GRAINS = 256 };
 
 /* In seconds. A step's loops follow each other within a worker's spin. The caller spins for longer,
  * because on a busy machine it would take a time slice to get its core back. */
@@ -50,6 +50,9 @@ typedef struct {
 } worker;
 
 struct wni_pool {
+    wni_small_loops small; /* the caller's alone */
+    char first_padding[CACHE_LINE];
+
     int size, started; /* of the workers; the first is the caller */
     pid_t process;     /* that started them */
     atomic_bool closing;
@@ -237,14 +240,26 @@ static void start_workers(wni_pool *pool, int count)
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-void wni_parallel_for(const wni_machine *machine, int64_t count, int64_t grain, wni_loop_body *body,
+int wni_threads_for(const wni_machine *machine, double grains)
+{
+    wni_pool *pool = machine->pool;
+    if (grains < 2 ||
+        (pool && grains < SMALL_GRAINS && pool->small.count++ < pool->small.shared_from))
+        return 1;
+    return grains < machine->threads ? (int)grains : machine->threads;
+}
+
+void wni_parallel_for(const wni_machine *machine, int64_t count, double grain, wni_loop_body *body,
                       const void *arguments)
 {
     wni_machine serial = *machine;
     serial.threads = 1;
     serial.pool = NULL;
     wni_pool *pool = machine->pool;
-    int queues = pool ? (int)wni_min(wni_min(machine->threads, pool->size), count / grain) : 1;
+    double grains = (double)count / grain;
+    int64_t most_chunks = wni_min(count, (int64_t)grains);
+    int threads = pool && count > 1 ? wni_threads_for(machine, grains) : 1;
+    int queues = threads > 1 ? (int)wni_min(wni_min(threads, pool->size), most_chunks) : 1;
     if (queues <= 1) {
         if (count > 0)
             body(arguments, &serial, 0, count);
@@ -258,7 +273,7 @@ void wni_parallel_for(const wni_machine *machine, int64_t count, int64_t grain, 
     pool->arguments = arguments;
     pool->machine = serial;
     pool->count = count;
-    pool->chunks_each = (int)wni_min(CHUNKS_A_THREAD, count / grain / queues);
+    pool->chunks_each = (int)wni_min(CHUNKS_A_THREAD, most_chunks / queues);
     pool->queues = queues;
     pool->unfinished.count = (int64_t)queues * pool->chunks_each;
     /* One fence for all queues, so that the stores' cache misses overlap. */
@@ -295,6 +310,11 @@ wni_pool *wni_pool_new(int threads)
 bool wni_pool_has_helped(wni_pool *pool)
 {
     return pool && pool->helped && atomic_exchange(&pool->helped, false);
+}
+
+wni_small_loops *wni_pool_small_loops(wni_pool *pool)
+{
+    return &pool->small;
 }
 
 void wni_pool_free(wni_pool *pool)

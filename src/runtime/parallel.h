@@ -10,20 +10,23 @@ typedef void wni_loop_body(const void *arguments, const wni_machine *machine, in
                            int64_t end);
 
 /* Cuts `count` iterations into chunks, runs them on the machine's threads, and returns when all are
- * done. `grain` is the fewest iterations that are worth another thread: some microseconds of work.
- * Where the cuts fall depends on the number of threads, so no result may. Nor may a chunk wait for
- * another to start, since the caller may run them all. */
-void wni_parallel_for(const wni_machine *machine, int64_t count, int64_t grain, wni_loop_body *body,
+ * done. `grain` is the iterations, or the part of one, that are worth another thread: some
+ * microseconds of work. Where the cuts fall depends on the number of threads, so no result may. Nor
+ * may a chunk wait for another to start, since the caller may run them all. */
+void wni_parallel_for(const wni_machine *machine, int64_t count, double grain, wni_loop_body *body,
                       const void *arguments);
 
 /* The same for host work outside any kernel, on threads that end with the call. */
 void wni_parallel_for_once(int threads, int64_t count, wni_loop_body *body, const void *arguments);
 
 /* The grain of a loop whose iterations take `each` elements, if a thread should get `least`. */
-static inline int64_t wni_grain(int64_t least, int64_t each)
+static inline double wni_grain(int64_t least, int64_t each)
 {
-    return wni_ceil_div(least, wni_max(1, each));
+    return (double)least / (double)wni_max(1, each);
 }
+
+/* How many threads a loop of this many grains gets, for a kernel that lays out its work by that. */
+int wni_threads_for(const wni_machine *machine, double grains);
 
 /* A pool for loops on up to `threads` threads, the caller's included. The others start when a loop
  * first needs them. NULL if memory has run out. */
@@ -31,5 +34,13 @@ wni_pool *wni_pool_new(int threads);
 /* Whether a thread other than the caller has run a chunk since this was last asked. */
 bool wni_pool_has_helped(wni_pool *pool);
 void wni_pool_free(wni_pool *pool);
+
+/* Loops of some grains, but too few for threads to be sure to pay, are numbered as they come. */
+typedef struct {
+    int64_t count;
+    int64_t shared_from; /* those before this one run on the caller alone */
+} wni_small_loops;
+
+wni_small_loops *wni_pool_small_loops(wni_pool *pool);
 
 #endif

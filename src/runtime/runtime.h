@@ -4,6 +4,7 @@
 
 #include "runtime/backend.h"
 #include "runtime/program.h"
+#include "runtime/trials.h"
 
 #define WNI_PRINTF(text, first) __attribute__((format(printf, text, first)))
 
@@ -56,6 +57,7 @@ struct wn_context {
     uint64_t tape_time;   /* nodes recorded so far */
     uint64_t freezes;     /* times that a tensor was frozen or thawed */
     wn_stats stats;
+    wni_trials trials; /* of the steps that are not recorded, from one wn_backward to the next */
 
     wni_row_window window;    /* all zeros for a whole batch */
     wni_extension *extension; /* or NULL */

@@ -112,7 +112,7 @@ static wn_tensor *after_replays(wn_context *on)
     wn_record_begin(on);
     wn_assign(x, wn_activate(wn_matmul(x, w), WN_SINE));
     wn_recording *step = wn_record_end(on);
-    for (int i = 0; i < 12; i++)
+    for (int i = 0; i < 3 * WNI_TRIAL_STEPS; i++)
         wn_replay(step);
     return x;
 }
@@ -122,6 +122,63 @@ TEST(replays_give_the_same_bits_and_leave_the_threads_as_they_were)
     wn_context *one = open_cpu(1), *three = open_cpu(3);
     assert_near(relative_error(after_replays(one), after_replays(three)), 0, 0);
     assert_int_equal(three->device->machine.threads, 3);
+    assert_int_equal(wn_close(one) + wn_close(three), 0);
+}
+
+/* Both trials of a step of one small loop, with their times replaced by these. */
+static wni_trials after_trials(const wni_machine *machine, float shared, float alone)
+{
+    wni_trials t = {0};
+    while (t.turn < 2 * (int64_t)WNI_TRIAL_STEPS) {
+        wni_trial_begin(&t, machine);
+        assert_int_equal(wni_threads_for(machine, 8), t.turn < WNI_TRIAL_STEPS ? 3 : 1);
+        for (int i = 0; i < WNI_TRIAL_STEPS; i++) {
+            t.seconds[0][i] = i % 6 ? shared : 100 * shared; /* as if interrupted */
+            t.seconds[1][i] = alone;
+        }
+        wni_trial_end(&t, machine);
+    }
+    return t;
+}
+
+TEST(small_loops_take_the_faster_way_while_their_step_recurs)
+{
+    wni_machine machine = {.threads = 3, .pool = wni_pool_new(3)};
+    wni_trials t = after_trials(&machine, 1, 2);
+    wni_trial_begin(&t, &machine);
+    assert_int_equal(wni_threads_for(&machine, 8), 3);
+
+    t = after_trials(&machine, 2, 1);
+    for (int64_t left = t.turns - t.turn; left > 0; left--) {
+        wni_trial_begin(&t, &machine);
+        assert_int_equal(wni_threads_for(&machine, 8), 1);
+        assert_int_equal(wni_threads_for(&machine, 10000), 3);
+        wni_trial_end(&t, &machine);
+    }
+    wni_threads_for(&machine, 8); /* the step does not come again */
+    assert_int_equal(wni_threads_for(&machine, 8), 3);
+    wni_trial_begin(&t, &machine); /* a new round */
+    assert_int_equal(wni_threads_for(&machine, 8), 3);
+    wni_pool_free(machine.pool);
+}
+
+static wn_tensor *after_eager_steps(wn_context *on)
+{
+    wn_tensor *x = wn_normal(on, WN_SHAPE(64, 96), 0, 1);
+    wn_tensor *w = wn_trainable(wn_normal(on, WN_SHAPE(96, 96), 0, 0.1f));
+    wn_optimizer *sgd = wn_sgd(WN_TENSORS(w), &(wn_sgd_options){.lr = 0.1f});
+    for (int i = 0; i < 3 * WNI_TRIAL_STEPS; i++) {
+        wn_backward(wn_mse(wn_matmul(x, w), x));
+        wn_step(sgd);
+    }
+    return w;
+}
+
+TEST(steps_that_are_not_recorded_have_trials_too_and_the_same_bits)
+{
+    wn_context *one = open_cpu(1), *three = open_cpu(3);
+    assert_near(relative_error(after_eager_steps(one), after_eager_steps(three)), 0, 0);
+    assert_true(three->trials.most_loops > 0);
     assert_int_equal(wn_close(one) + wn_close(three), 0);
 }
 

@@ -143,6 +143,6 @@ static void interpret_chunks(const void *arguments, const wni_machine *machine, 
 void wni_program_cpu(const void *arguments, const wni_machine *machine)
 {
     const wni_program *program = arguments;
-    wni_parallel_for(machine, wni_ceil_div(program->count, PROGRAM_CHUNK), 2 * (int64_t)GRAIN,
+    wni_parallel_for(machine, wni_ceil_div(program->count, PROGRAM_CHUNK), 2.0 * GRAIN,
                      interpret_chunks, program);
 }

@@ -199,11 +199,16 @@ typedef struct {
     int64_t rows, columns, across, count;
 } grid;
 
+/* In grains: a matmul of a few rows or columns costs as much as one of a whole tile. */
+static double work_of(const wni_gemm *p)
+{
+    return (double)wni_max(p->m, ROWS) * (double)wni_max(p->n, 16) * (double)p->k / GRAIN;
+}
+
 /* The grid with the cheapest region, counting its multiplications and what it reads and packs. */
 static grid grid_of(const wni_gemm *p, int threads)
 {
-    double work = (double)wni_max(p->m, ROWS) * (double)wni_max(p->n, 16) * (double)p->k;
-    int64_t workers = (int64_t)fmin(threads, 1 + work / GRAIN), cheapest = INT64_MAX;
+    int64_t workers = (int64_t)fmin(threads, 1 + work_of(p)), cheapest = INT64_MAX;
     grid best = {0};
     for (int64_t across = 1; across <= workers; across++) {
         int64_t rows = wni_ceil_div(p->m, workers / across * ROWS) * ROWS;
@@ -255,10 +260,14 @@ static void multiply_regions(const void *arguments, const wni_machine *machine, 
 void wni_gemms_cpu(const wni_gemms *gemms, const wni_machine *machine, wni_cpu_level level)
 {
     job j = {.gemms = gemms, .set = &sets[level]};
+    double grains = 1;
+    for (int i = 0; i < gemms->count; i++)
+        grains += work_of(&gemms->items[i]);
+    int threads = wni_threads_for(machine, grains);
     int64_t tasks = 0;
     for (int i = 0; i < gemms->count; i++) {
-        j.grids[i] = grid_of(&gemms->items[i], machine->threads);
+        j.grids[i] = grid_of(&gemms->items[i], threads);
         tasks = wni_max(tasks, j.grids[i].count);
     }
-    wni_parallel_for(machine, tasks, 1, multiply_regions, &j);
+    wni_parallel_for(machine, tasks, (double)tasks / grains, multiply_regions, &j);
 }

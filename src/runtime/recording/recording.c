@@ -1,10 +1,10 @@
 /* Making and replaying recordings. */
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/parallel.h"
 #include "runtime/recording/recording.h"
+
+_Static_assert(sizeof(wn_recording) <= WNI_SLOT_BYTES, "a recording lives in a slot");
 
 void wni_recorded_free(wni_recorded *launch)
 {
@@ -178,30 +178,6 @@ static void launch_each(const wn_recording *recording)
     ctx->call = call;
 }
 
-/* With small kernels, moving their data between the cores' caches can cost more than the threads
- * save, and no formula of the sizes says when. The bits are the same either way, so now and then a
- * few replays try all threads and then one, and those that follow take the faster. */
-static void launch_on_best_threads(wn_recording *recording, wni_machine *machine)
-{
-    enum { TRIALS = 3, PERIOD = 1024 };
-    const double small_kernel = 50e-6; /* seconds */
-    double *fastest = recording->fastest;
-    int64_t turn = recording->replays++ % PERIOD, phase = turn / TRIALS;
-    if (turn == 0)
-        fastest[0] = fastest[1] = INFINITY;
-    bool alone = phase == 1 ? fastest[0] < small_kernel * (double)recording->launch_count
-                            : fastest[1] < fastest[0];
-    int threads = machine->threads;
-    machine->threads = alone ? 1 : threads;
-    double began = wni_seconds();
-    launch_each(recording);
-    if (phase == 0 && !wni_pool_has_helped(machine->pool))
-        recording->replays--; /* no trial: on a busy machine, workers take long to wake up */
-    else if (phase < 2)
-        fastest[alone] = fmin(fastest[alone], wni_seconds() - began);
-    machine->threads = threads;
-}
-
 wn_status wn_replay(wn_recording *recording)
 {
     wn_context *ctx = wni_enter(__func__, recording, &recording_kind);
@@ -220,9 +196,11 @@ wn_status wn_replay(wn_recording *recording)
         wni_range_end();
         return wni_device_said(ctx, failure);
     }
-    if (ctx->device->machine.threads > 1 && !ctx->is_recording)
-        launch_on_best_threads(recording, &ctx->device->machine);
-    else
-        launch_each(recording);
+    const wni_machine *machine = &ctx->device->machine;
+    if (!ctx->is_recording)
+        wni_trial_begin(&recording->trials, machine);
+    launch_each(recording);
+    if (!ctx->is_recording)
+        wni_trial_end(&recording->trials, machine);
     return ctx->status;
 }

@@ -18,8 +18,7 @@ struct wn_recording {
     int64_t launch_count, touch_count;
     wni_call *calls; /* once it has ended: the launches as a backend sees them */
     void *graph;     /* the backend's compiled form, if it has one */
-    int64_t replays;
-    double fastest[2]; /* on the CPU, in the latest trials: with all threads, and with one */
+    wni_trials trials;
 };
 
 /* Runs the passes over a recording that has just ended, and lists its calls. */
