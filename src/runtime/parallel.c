@@ -187,14 +187,20 @@ static double seconds_off_core(void)
     return wni_seconds() - used;
 }
 
-/* Works only in bursts, each after a nap, from which it comes back with a whole time slice. */
+/* Works only in bursts, each after a nap, from which it comes back with a whole time slice. If the
+ * loops stop coming, the caller has lost its core too, perhaps to this thread, which then sleeps
+ * until they go on. */
 static void back_off(worker *w)
 {
     wni_pool *pool = w->pool;
+    bool busy = true;
     for (double end = wni_seconds() + BACK_OFF; wni_seconds() < end && !pool->closing;) {
-        nanosleep(&(struct timespec){.tv_nsec = (long)(1e9 * NAP)}, NULL);
+        if (busy)
+            nanosleep(&(struct timespec){.tv_nsec = (long)(1e9 * NAP)}, NULL);
+        else
+            sleep_on(pool, &w->queue);
         double off_core = seconds_off_core(), stop = wni_seconds() + w->burst;
-        while (wni_seconds() < stop && !pool->closing && spin_on(pool, &w->queue, false))
+        while ((busy = spin_on(pool, &w->queue, false)) && !pool->closing && wni_seconds() < stop)
             drain_all(pool, (int)(w - pool->workers));
         if (seconds_off_core() - off_core > TIME_SLICE / 2)
             w->burst = fmax(LEAST_BURST, w->burst * BURST_FACTOR);
