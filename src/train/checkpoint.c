@@ -325,6 +325,10 @@ static void resume(wni_run *run, const wni_saved *saved, wni_clock clock, wn_epo
         read[i] = t ? wni_saved_tensor(ctx, saved, name.text, t->shape) : NULL;
     }
     wni_saved_restore(run->model, saved);
+    /* The model must read a table as the run's rows were read. The file's way can differ in what
+     * leaves the numbers alone, such as units, and in the columns that 0.1.0 did not mute. */
+    if (!ctx->status)
+        wni_preprocessing_share(run->model, run->data->preprocessing);
     for (int i = 0; read && i < state_arrays(run); i++)
         if (read[i])
             wn_assign(state_array(run, i, &name), read[i]);

@@ -46,24 +46,31 @@ class KeptFiles(Case):
         self.assertEqual(epochs, ["11", "12"])
         self.assertAlmostEqual(float(loss), 0.848290738, delta=1e-4)
 
+    def resume(self, table: str, *flags: str, status: int = 0) -> str:
+        """Goes on with the checkpoint `kept`, and saves the model as `m`. Returns the messages."""
+        (self.folder / "t.csv").write_text(table)
+        words = "t.csv --hidden 4 --epochs 3 --checkpoint kept --save m".split()
+        return self.call(EXAMPLES / "mlp_train", *words, *flags, status=status).stderr
+
     def test_a_checkpoint_that_trained_on_an_identifier_resumes_on_its_table_alone(self) -> None:
         shutil.copyfile(FIXTURES / "checkpoint_v1_identifier.safetensors", self.folder / "kept")
-        words = [
-            EXAMPLES / "mlp_train",
-            "t.csv",
-            "--hidden",
-            4,
-            "--epochs",
-            3,
-            "--checkpoint",
-            "kept",
-        ]
-        for factor, status, said in (3, 1, "other columns, scaling"), (2, 0, "user_id reads as 0"):
+        for factor, status, note in (3, 1, "other columns, scaling"), (2, 0, "user_id reads as 0"):
             rows = "".join(f"{7 * i % 41},{i % 9 / 4},{i % 9 * factor + 0.5}\n" for i in range(40))
-            (self.folder / "t.csv").write_text("user_id,x,y\n" + rows)
-            done = self.call(*words, "--task", "regression", status=status)
-            self.assertIn(said, done.stderr)
-        self.assertIn("resuming from kept", done.stderr)
+            said = self.resume("user_id,x,y\n" + rows, "--task", "regression", status=status)
+            self.assertIn(note, said)
+        self.assertIn("resuming from kept", said)
+        (self.folder / "new.csv").write_text("user_id,x\n0,1\n4000,1\n")
+        _, first, second = self.call(EXAMPLES / "mlp_predict", "m", "new.csv").stdout.split()
+        self.assertEqual(first, second)
+
+    def test_one_that_took_codes_for_numbers_resumes_without_their_letters(self) -> None:
+        shutil.copyfile(FIXTURES / "checkpoint_v1_codes.safetensors", self.folder / "kept")
+        rows = "".join(
+            f"{(10, 13, 21)[i % 3]}T,{i % 9 / 4},{2 + (i % 9 > 4)}D\n" for i in range(40)
+        )
+        table = "code,x,label\n" + rows
+        self.assertIn("another run", self.resume(table, status=1))
+        self.assertIn("resuming from kept", self.resume(table.replace("T", "").replace("D", "")))
 
 
 if __name__ == "__main__":

@@ -311,6 +311,14 @@ TEST(a_table_in_other_units_or_with_other_names_is_other_data)
     assert_int_equal(train_on_table("x;label\r\n0;a\r\n1;a\r\n2;b\r\n3;b\r\n", 2), WN_OK);
 }
 
+TEST(a_resumed_model_reads_the_table_that_it_resumed_on)
+{
+    train_on_table("x,label\n0.5,a\n1.5,a\n2.5,b\n3.5,b\n", 1);
+    assert_int_equal(train_on_table("x,label\n0.5kg,a\n1.5kg,a\n2.5kg,b\n3.5kg,b\n", 2), WN_OK);
+    wn_dataset *again = wn_read_table(ctx, scratch_path("table.csv"), NULL);
+    assert_true(wn_evaluate(model, again, NULL).loss > 0); /* and not refused */
+}
+
 /* In the files of that release, a constant column has the scale 1, and not 1e300. */
 TEST(a_table_with_a_constant_column_resumes_from_release_0_1_0)
 {
