@@ -43,6 +43,8 @@ static wni_accumulator number_cpu(const wni_loss_args *a, int64_t i)
     return (wni_accumulator){term.loss, 1, wni_number_is_right(output, target)};
 }
 
+enum { CPU_PART = 4096 /* outputs, unless that would make too many parts */ };
+
 static void sum_parts(const void *arguments, const wni_machine *machine, int64_t first, int64_t end)
 {
     const wni_loss_args *a = arguments;
@@ -60,7 +62,8 @@ static void sum_parts(const void *arguments, const wni_machine *machine, int64_t
 static void loss_cpu(const void *arguments, const wni_machine *machine)
 {
     const wni_loss_args *a = arguments;
-    wni_parallel_for(machine, a->part_count, 1, sum_parts, a);
+    int64_t each = a->rows * a->width / wni_max(1, a->part_count);
+    wni_parallel_for(machine, a->part_count, wni_grain(CPU_PART / 2, each), sum_parts, a);
 }
 
 static void mean_cpu(const void *arguments, const wni_machine *machine)
@@ -79,7 +82,7 @@ static const wni_kernel loss_kernel = {"loss", sizeof(wni_loss_args), loss_cpu,
 
 static void launch(wn_context *ctx, wni_loss_args a)
 {
-    int64_t outputs_a_part = wni_on_gpu(ctx) ? 64 : 4096;
+    int64_t outputs_a_part = wni_on_gpu(ctx) ? 64 : CPU_PART;
     a.part_count = (int)wni_min(wni_min(a.rows, WNI_LOSS_PARTS),
                                 wni_ceil_div(a.rows * a.width, outputs_a_part));
     wni_buffer *parts = wni_buffer_new(ctx, (size_t)a.part_count * sizeof(wni_accumulator));

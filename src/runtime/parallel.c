@@ -246,18 +246,24 @@ static void start_workers(wni_pool *pool, int count)
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
+static bool is_small(const wni_machine *machine, double grains)
+{
+    return machine->pool && grains >= 2 && grains < SMALL_GRAINS;
+}
+
 int wni_threads_for(const wni_machine *machine, double grains)
 {
-    wni_pool *pool = machine->pool;
-    if (grains < 2 ||
-        (pool && grains < SMALL_GRAINS && pool->small.count++ < pool->small.shared_from))
+    const wni_pool *pool = machine->pool;
+    if (is_small(machine, grains) && pool->small.grains + grains <= pool->small.shared_from)
         return 1;
-    return grains < machine->threads ? (int)grains : machine->threads;
+    return grains < 2 ? 1 : grains < machine->threads ? (int)grains : machine->threads;
 }
 
 void wni_parallel_for(const wni_machine *machine, int64_t count, double grain, wni_loop_body *body,
                       const void *arguments)
 {
+    if (count <= 0)
+        return;
     wni_machine serial = *machine;
     serial.threads = 1;
     serial.pool = NULL;
@@ -265,10 +271,11 @@ void wni_parallel_for(const wni_machine *machine, int64_t count, double grain, w
     double grains = (double)count / grain;
     int64_t most_chunks = wni_min(count, (int64_t)grains);
     int threads = pool && count > 1 ? wni_threads_for(machine, grains) : 1;
+    if (is_small(machine, grains))
+        pool->small.grains += grains;
     int queues = threads > 1 ? (int)wni_min(wni_min(threads, pool->size), most_chunks) : 1;
     if (queues <= 1) {
-        if (count > 0)
-            body(arguments, &serial, 0, count);
+        body(arguments, &serial, 0, count);
         return;
     }
     if (queues > pool->started) {

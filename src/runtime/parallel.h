@@ -35,10 +35,10 @@ wni_pool *wni_pool_new(int threads);
 bool wni_pool_has_helped(wni_pool *pool);
 void wni_pool_free(wni_pool *pool);
 
-/* Loops of some grains, but too few for threads to be sure to pay, are numbered as they come. */
+/* Loops of some grains, but too few for threads to be sure to pay, are added up as they come. */
 typedef struct {
-    int64_t count;
-    int64_t shared_from; /* those before this one run on the caller alone */
+    double grains;
+    double shared_from; /* those that end within this sum run on the caller alone */
 } wni_small_loops;
 
 wni_small_loops *wni_pool_small_loops(wni_pool *pool);

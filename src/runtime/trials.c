@@ -1,19 +1,23 @@
 /* With small loops, moving their data between the cores' caches can cost more than the threads
  * save, and no formula of the sizes says when. The bits are the same either way, so now and then a
- * few steps try all threads and then one, and those that follow take the faster. */
+ * few steps try all threads and then one, and those that follow take the faster. On a shared host
+ * one trial can be far off, so their evidence adds up, and the next comes soon while it is weak. */
 #include <math.h>
 #include <stdlib.h>
 
 #include "runtime/parallel.h"
 #include "runtime/runtime.h"
 
-enum { STEPS = WNI_TRIAL_STEPS, TRIED = 2 * STEPS, TYPICAL = STEPS * 3 / 4, LEAST_TURNS = 4096 };
+enum { STEPS = WNI_TRIAL_STEPS, TRIED = 2 * STEPS, TYPICAL = STEPS - 2 };
 
-/* In seconds. Waking the workers costs as much as many short steps, so a round has a least length.
- * On a busy machine they take time slices to wake up, which the first trial waits for. */
-static const double LEAST_ROUND = 0.2, PATIENCE = 0.02;
-/* Threads stall now and then, so they win only in less than this share of one thread's time. */
-static const double MARGIN = 0.95;
+/* Evidence is the logarithm of the ratio of the two times. Threads stall now and then, so they get
+ * a HANDICAP. One trial gives at most a VOTE, and SURE votes are the most that count. */
+static const double HANDICAP = 0.05, VOTE = 0.4, SURE = 3;
+/* The steps of a sure round, and its seconds if those are more: waking the workers costs as much as
+ * many short steps. Each vote that is missing makes a round a quarter as long. */
+static const double SURE_TURNS = 4096, SURE_SECONDS = 0.4;
+/* On a busy machine workers take time slices to wake up. A trial waits this many seconds. */
+static const double PATIENCE = 0.02;
 
 static int by_value(const void *left, const void *right)
 {
@@ -28,7 +32,21 @@ static double typical(float *seconds)
     double sum = 0;
     for (int i = 0; i < TYPICAL; i++)
         sum += seconds[i];
-    return sum / TYPICAL;
+    return fmax(sum / TYPICAL, 1e-6);
+}
+
+static double within(double most, double x)
+{
+    return fmin(most, fmax(-most, x));
+}
+
+static void judge(wni_trials *t)
+{
+    double shared = typical(t->seconds[0]), alone = typical(t->seconds[1]);
+    t->evidence = within(SURE * VOTE, t->evidence + within(VOTE, log(shared / alone) + HANDICAP));
+    t->alone = t->evidence > 0;
+    double sure_turns = fmax(SURE_TURNS, SURE_SECONDS / alone);
+    t->turns = (int64_t)(sure_turns / pow(4, SURE - fabs(t->evidence) / VOTE));
 }
 
 void wni_trial_begin(wni_trials *t, const wni_machine *machine)
@@ -36,9 +54,9 @@ void wni_trial_begin(wni_trials *t, const wni_machine *machine)
     if (!machine->pool || machine->threads == 1)
         return;
     wni_small_loops *loops = wni_pool_small_loops(machine->pool);
-    t->first_loop = loops->count;
+    t->grains_before = loops->grains;
     /* This runs out by itself, since nothing says when a program has made its last step. */
-    loops->shared_from = t->alone ? loops->count + 2 * t->most_loops : 0;
+    loops->shared_from = t->alone ? loops->grains + 2 * t->most_grains : 0;
     if (t->turn < TRIED)
         t->step_began = wni_seconds();
     if (!t->round_began)
@@ -49,22 +67,26 @@ void wni_trial_end(wni_trials *t, const wni_machine *machine)
 {
     if (!t->round_began)
         return;
+    wni_small_loops *loops = wni_pool_small_loops(machine->pool);
+    double grains = loops->grains - t->grains_before;
+    loops->shared_from = 0;
     if (t->turn < TRIED) {
-        int64_t loops = wni_pool_small_loops(machine->pool)->count - t->first_loop;
-        t->most_loops = wni_max(t->most_loops, loops);
         double now = wni_seconds();
         bool helped = wni_pool_has_helped(machine->pool);
-        if (!t->alone && loops && !helped && now < t->round_began + PATIENCE)
+        if (!t->alone && grains && !helped && now < t->round_began + PATIENCE)
             return;
         t->seconds[t->alone][t->turn % STEPS] = (float)(now - t->step_began);
+        t->most_grains = fmax(t->most_grains, grains);
     }
-    if (++t->turn == STEPS) {
+    bool alike = grains <= 2 * t->most_grains && 2 * grains >= t->most_grains;
+    t->strangers = alike ? 0 : t->strangers + 1;
+    if (t->strangers == STEPS) { /* the program has gone on to another model or batch */
+        *t = (wni_trials){0};
+    } else if (++t->turn == STEPS) {
         t->alone = true;
     } else if (t->turn == TRIED) {
-        double shared = typical(t->seconds[0]), alone = typical(t->seconds[1]);
-        t->alone = shared > MARGIN * alone;
-        t->turns = wni_max(LEAST_TURNS, (int64_t)(LEAST_ROUND / fmax(alone, 1e-6)));
+        judge(t);
     } else if (t->turn == t->turns) {
-        *t = (wni_trials){0};
+        *t = (wni_trials){.evidence = t->evidence};
     }
 }

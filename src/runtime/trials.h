@@ -4,17 +4,19 @@
 
 #include "runtime/kernel.h"
 
-/* Steps in a trial. A program that takes turns between 2, 3 or 4 kinds gives each the same mix. */
-enum { WNI_TRIAL_STEPS = 12 };
+/* Steps in a trial. A program that takes turns between 2 or 3 kinds gives each the same mix. */
+enum { WNI_TRIAL_STEPS = 6 };
 
-/* A round of a step that recurs: a trial with all threads, one with one, and then many steps in
- * the faster way. It starts as all zeros. */
+/* A step that recurs runs in rounds: a trial with all threads, one with one, and then many steps in
+ * the faster way. This starts as all zeros. */
 typedef struct {
-    int64_t turn, turns; /* its steps so far, and in all */
+    int64_t turn, turns; /* the round's steps so far, and in all */
     double round_began, step_began;
     float seconds[2][WNI_TRIAL_STEPS];
+    double evidence; /* of all trials: above 0 for one thread, and below for all */
     bool alone;
-    int64_t first_loop, most_loops; /* of the small loops: this step's first; the most in a step */
+    double grains_before, most_grains; /* of small loops: before this step; in one of the trials */
+    int strangers;                     /* steps in a row with far more or fewer than that */
 } wni_trials;
 
 /* Bracket each run of the step. On a GPU, or with one thread, they do nothing. */

@@ -112,7 +112,7 @@ static wn_tensor *after_replays(wn_context *on)
     wn_record_begin(on);
     wn_assign(x, wn_activate(wn_matmul(x, w), WN_SINE));
     wn_recording *step = wn_record_end(on);
-    for (int i = 0; i < 3 * WNI_TRIAL_STEPS; i++)
+    for (int i = 0; i < 6 * WNI_TRIAL_STEPS; i++)
         wn_replay(step);
     return x;
 }
@@ -125,40 +125,66 @@ TEST(replays_give_the_same_bits_and_leave_the_threads_as_they_were)
     assert_int_equal(wn_close(one) + wn_close(three), 0);
 }
 
-/* Both trials of a step of one small loop, with their times replaced by these. */
-static wni_trials after_trials(const wni_machine *machine, float shared, float alone)
+static void idle(const void *arguments, const wni_machine *machine, int64_t first, int64_t end)
 {
-    wni_trials t = {0};
-    while (t.turn < 2 * (int64_t)WNI_TRIAL_STEPS) {
-        wni_trial_begin(&t, machine);
-        assert_int_equal(wni_threads_for(machine, 8), t.turn < WNI_TRIAL_STEPS ? 3 : 1);
-        for (int i = 0; i < WNI_TRIAL_STEPS; i++) {
-            t.seconds[0][i] = i % 6 ? shared : 100 * shared; /* as if interrupted */
-            t.seconds[1][i] = alone;
-        }
-        wni_trial_end(&t, machine);
-    }
-    return t;
+    (void)arguments, (void)machine, (void)first, (void)end;
 }
 
-TEST(small_loops_take_the_faster_way_while_their_step_recurs)
+/* A step of one loop of this many grains, on 3 threads. A trial finds these times for it with all
+ * and with one. Returns the threads that it got. */
+static int step(wni_trials *t, const wni_machine *machine, int grains, float shared, float alone)
+{
+    wni_trial_begin(t, machine);
+    int threads = wni_threads_for(machine, grains);
+    assert_int_equal(wni_threads_for(machine, 10000), 3);
+    wni_parallel_for(machine, grains, 1, idle, NULL);
+    for (int i = 0; i < WNI_TRIAL_STEPS; i++) {
+        t->seconds[0][i] = i ? shared : 100 * shared; /* as if interrupted */
+        t->seconds[1][i] = alone;
+    }
+    wni_trial_end(t, machine);
+    assert_int_equal(wni_threads_for(machine, grains), 3); /* for other work */
+    return threads;
+}
+
+static int64_t turns; /* of the latest round */
+
+/* Steps to the end of the round, and returns the threads that the last got. */
+static int round_of(wni_trials *t, const wni_machine *machine, float shared, float alone)
+{
+    int threads;
+    do {
+        turns = t->turns;
+        threads = step(t, machine, 8, shared, alone);
+    } while (t->round_began);
+    return threads;
+}
+
+TEST(small_loops_take_the_way_that_most_trials_found_faster)
 {
     wni_machine machine = {.threads = 3, .pool = wni_pool_new(3)};
-    wni_trials t = after_trials(&machine, 1, 2);
-    wni_trial_begin(&t, &machine);
-    assert_int_equal(wni_threads_for(&machine, 8), 3);
+    wni_trials t = {0};
+    assert_int_equal(round_of(&t, &machine, 1, 2), 3);
+    int64_t first_round = turns;
+    assert_int_equal(round_of(&t, &machine, 1, 2), 3);
+    assert_true(turns > 2 * first_round);
+    assert_int_equal(round_of(&t, &machine, 9, 1), 3); /* one trial may be wrong */
+    round_of(&t, &machine, 2, 1);
+    assert_int_equal(round_of(&t, &machine, 2, 1), 1);
+    wni_pool_free(machine.pool);
+}
 
-    t = after_trials(&machine, 2, 1);
-    for (int64_t left = t.turns - t.turn; left > 0; left--) {
-        wni_trial_begin(&t, &machine);
-        assert_int_equal(wni_threads_for(&machine, 8), 1);
-        assert_int_equal(wni_threads_for(&machine, 10000), 3);
-        wni_trial_end(&t, &machine);
-    }
-    wni_threads_for(&machine, 8); /* the step does not come again */
-    assert_int_equal(wni_threads_for(&machine, 8), 3);
-    wni_trial_begin(&t, &machine); /* a new round */
-    assert_int_equal(wni_threads_for(&machine, 8), 3);
+TEST(a_larger_step_keeps_its_threads_and_gets_trials_of_its_own)
+{
+    wni_machine machine = {.threads = 3, .pool = wni_pool_new(3)};
+    wni_trials t = {0};
+    while (t.turn < 3 * (int64_t)WNI_TRIAL_STEPS)
+        step(&t, &machine, 8, 2, 1);
+    assert_int_equal(step(&t, &machine, 8, 2, 1), 1);
+    for (int i = 0; i < WNI_TRIAL_STEPS; i++)
+        assert_int_equal(step(&t, &machine, 100, 1, 2), 3);
+    assert_int_equal(t.turn, 0);
+    assert_near(t.evidence, 0, 0);
     wni_pool_free(machine.pool);
 }
 
@@ -167,7 +193,7 @@ static wn_tensor *after_eager_steps(wn_context *on)
     wn_tensor *x = wn_normal(on, WN_SHAPE(64, 96), 0, 1);
     wn_tensor *w = wn_trainable(wn_normal(on, WN_SHAPE(96, 96), 0, 0.1f));
     wn_optimizer *sgd = wn_sgd(WN_TENSORS(w), &(wn_sgd_options){.lr = 0.1f});
-    for (int i = 0; i < 3 * WNI_TRIAL_STEPS; i++) {
+    for (int i = 0; i < 6 * WNI_TRIAL_STEPS; i++) {
         wn_backward(wn_mse(wn_matmul(x, w), x));
         wn_step(sgd);
     }
@@ -178,7 +204,7 @@ TEST(steps_that_are_not_recorded_have_trials_too_and_the_same_bits)
 {
     wn_context *one = open_cpu(1), *three = open_cpu(3);
     assert_near(relative_error(after_eager_steps(one), after_eager_steps(three)), 0, 0);
-    assert_true(three->trials.most_loops > 0);
+    assert_true(three->trials.grains_before > 0);
     assert_int_equal(wn_close(one) + wn_close(three), 0);
 }
 
