@@ -217,6 +217,17 @@ bool wni_preprocessing_expect(wn_context *ctx, const wni_preprocessing *p,
     return agree;
 }
 
+const wni_column *wni_preprocessing_lost(const wni_preprocessing *p, const wni_preprocessing *other)
+{
+    for (int64_t i = 0; p && other && i < wni_min(p->inputs.count, other->inputs.count); i++) {
+        const wni_column *column = &p->inputs.items[i];
+        bool varied = column->scale != 1 && column->scale != WNI_MUTED_SCALE;
+        if (varied && other->inputs.items[i].scale == WNI_MUTED_SCALE)
+            return column;
+    }
+    return NULL;
+}
+
 /* ---- From JSON ---- */
 
 static bool numbers_from_json(wn_context *ctx, json_t *json, wni_column *column)

@@ -88,6 +88,10 @@ bool wni_preprocessing_same(const wni_preprocessing *a, const wni_preprocessing 
  * may be NULL, which agrees with anything. */
 bool wni_preprocessing_expect(wn_context *ctx, const wni_preprocessing *p,
                               const wni_preprocessing *other);
+/* An identifier that `p` reads, as only one of release 0.1.0 does, and that `other` mutes; or NULL.
+ * Either may be NULL. */
+const wni_column *wni_preprocessing_lost(const wni_preprocessing *p,
+                                         const wni_preprocessing *other);
 /* Makes the model a holder of `p` instead of what it held, unless `p` is NULL. */
 void wni_preprocessing_share(wn_model *model, wni_preprocessing *p);
 

@@ -1,5 +1,6 @@
 /* Checkpoints. One is a model's file, so wn_load reads it too. Its arrays named "training.*" and
  * the "training" object of its description hold all else that the next step depends on. */
+#include <float.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -143,13 +144,12 @@ static bool same_columns(const wni_columns *now, const wni_columns *then)
     return same;
 }
 
-/* An input that reads as 0 now and did not then, or NULL. */
-static const wni_column *newly_muted(const wni_columns *now, const wni_columns *then)
+static bool mutes_a_column(const wni_columns *columns)
 {
-    for (int64_t i = 0; i < wni_min(now->count, then->count); i++)
-        if (now->items[i].scale == WNI_MUTED_SCALE && then->items[i].scale != WNI_MUTED_SCALE)
-            return &now->items[i];
-    return NULL;
+    bool mutes = false;
+    for (int64_t i = 0; i < columns->count; i++)
+        mutes |= columns->items[i].scale == WNI_MUTED_SCALE;
+    return mutes;
 }
 
 static void expect_same_run(const wni_run *run, const wni_saved *saved, json_t *training)
@@ -162,7 +162,7 @@ static void expect_same_run(const wni_run *run, const wni_saved *saved, json_t *
     /* Release 0.1.0, whose files lack this count, muted no column. Its checksum is then of other
      * features, and the remaining columns' means and deviations must vouch for the table. */
     bool oldest = !json_object_get(training, "best_arrays");
-    const wni_column *muted = then && oldest ? newly_muted(&now->inputs, &then->inputs) : NULL;
+    bool muted = then && oldest && mutes_a_column(&now->inputs);
     expect_same_settings(run, training, muted ? "data_checksum" : "");
     /* Standardised rows can be the same where the files' units or names are not. */
     if (then &&
@@ -171,9 +171,6 @@ static void expect_same_run(const wni_run *run, const wni_saved *saved, json_t *
                  "%s is the checkpoint of another run: its data had other columns, scaling or "
                  "classes; go back to that, or to start afresh remove the file or name another",
                  path);
-    if (muted)
-        wni_tell(run->ctx, "%s is from warpnet 0.1; from here on, column %.100s reads as 0", path,
-                 muted->name);
     wni_preprocessing_release(then);
 }
 
@@ -325,9 +322,10 @@ static void resume(wni_run *run, const wni_saved *saved, wni_clock clock, wn_epo
         read[i] = t ? wni_saved_tensor(ctx, saved, name.text, t->shape) : NULL;
     }
     wni_saved_restore(run->model, saved);
-    /* The model must read a table as the run's rows were read. The file's way can differ in what
-     * leaves the numbers alone, such as units, and in the columns that 0.1.0 did not mute. */
-    if (!ctx->status)
+    /* The model must read a table as the run's rows were read, and the file's way can differ in
+     * what leaves the numbers alone, such as units. A lost column stays until a step is made. */
+    if (!ctx->status &&
+        !wni_preprocessing_lost(run->model->preprocessing, run->data->preprocessing))
         wni_preprocessing_share(run->model, run->data->preprocessing);
     for (int i = 0; read && i < state_arrays(run); i++)
         if (read[i])
@@ -376,6 +374,21 @@ void wni_checkpoint_open(wni_run *run, wn_epoch *last)
         resume(run, &saved, clock, last);
     wni_saved_close(&saved);
     wni_end(ctx, NULL);
+}
+
+void wni_checkpoint_go_on(wni_run *run)
+{
+    const wni_column *lost =
+        wni_preprocessing_lost(run->model->preprocessing, run->data->preprocessing);
+    if (!lost)
+        return;
+    wni_tell(run->ctx, "%s is from warpnet 0.1; from here on, column %.100s reads as 0",
+             run->options.checkpoint, lost->name);
+    wni_preprocessing_share(run->model, run->data->preprocessing);
+    /* Losses with that column are no measure for those without, so patience starts anew. */
+    run->best.epoch = 0;
+    wni_keep_if_best(&run->best, &(wn_epoch){.number = run->step / wni_epoch_steps(&run->order),
+                                             .validation.loss = DBL_MAX});
 }
 
 void wni_checkpoint_close(wni_run *run)

@@ -34,6 +34,13 @@ static wn_context *enter(const char *call, const wn_model *model, const wn_datas
     bool usable = ctx && wni_accept(ctx, model, &wni_model_kind) && model &&
                   takes_rows(model, data) &&
                   wni_preprocessing_expect(ctx, model->preprocessing, data->preprocessing);
+    const wni_column *lost =
+        usable ? wni_preprocessing_lost(model->preprocessing, data->preprocessing) : NULL;
+    if (lost)
+        wni_tell(ctx,
+                 "the model was trained on column %.100s, which reads as 0 in this data set, so "
+                 "these scores are not those of its predictions",
+                 lost->name);
     return usable ? ctx : NULL;
 }
 

@@ -181,6 +181,8 @@ static void run_epochs(wni_run *run, wn_fit_result *result)
     wni_progress progress = wni_progress_start(run);
     model->history_count = 0;
     while (run->step < last && !ctx->status && has_patience(run)) {
+        if (!result->steps)
+            wni_checkpoint_go_on(run);
         if (o->on_epoch && result->steps) { /* it may have changed labels, or made steps itself */
             wni_check_labels(run->data, model->outputs);
             prepare_optimizer(run);

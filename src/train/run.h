@@ -76,13 +76,15 @@ void wni_keep_if_best(wni_best *best, const wn_epoch *epoch);
 /* Puts the best values back, and returns their epoch, or 0. */
 int64_t wni_best_end(wn_context *ctx, wni_best *best);
 
-/* ---- checkpoint.c. The last three do nothing for a run without one. ---- */
+/* ---- checkpoint.c. The last four do nothing for a run without one. ---- */
 
 /* A running CRC-32 of tensors, which may be NULL. It waits. */
 uint64_t wni_checksum(uint64_t sum, const wn_tensor *t);
 
 /* If the file exists, puts the model, the optimizer, the position and `last` back as they were. */
 void wni_checkpoint_open(wni_run *run, wn_epoch *last);
+/* Before the first step: drops an identifier that a run of release 0.1.0 was trained on. */
+void wni_checkpoint_go_on(wni_run *run);
 /* Writes the file if it is behind the run, and if that is due or the run is at its end. */
 void wni_checkpoint_write(wni_run *run, const wn_epoch *last, bool at_end);
 void wni_checkpoint_close(wni_run *run);

@@ -54,14 +54,14 @@ class KeptFiles(Case):
 
     def test_a_checkpoint_that_trained_on_an_identifier_resumes_on_its_table_alone(self) -> None:
         shutil.copyfile(FIXTURES / "checkpoint_v1_identifier.safetensors", self.folder / "kept")
-        for factor, status, note in (3, 1, "other columns, scaling"), (2, 0, "user_id reads as 0"):
+        for factor, status, note in (3, 1, "other columns, scaling"), (2, 0, "on column user_id"):
             rows = "".join(f"{7 * i % 41},{i % 9 / 4},{i % 9 * factor + 0.5}\n" for i in range(40))
             said = self.resume("user_id,x,y\n" + rows, "--task", "regression", status=status)
             self.assertIn(note, said)
         self.assertIn("resuming from kept", said)
         (self.folder / "new.csv").write_text("user_id,x\n0,1\n4000,1\n")
         _, first, second = self.call(EXAMPLES / "mlp_predict", "m", "new.csv").stdout.split()
-        self.assertEqual(first, second)
+        self.assertGreater(float(second), float(first) + 100)  # a finished run is as it was
 
     def test_one_that_took_codes_for_numbers_resumes_without_their_letters(self) -> None:
         shutil.copyfile(FIXTURES / "checkpoint_v1_codes.safetensors", self.folder / "kept")

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "support/disk.h"
+#include "support/notes.h"
 
 typedef struct {
     uint64_t seed;
@@ -332,6 +333,46 @@ TEST(a_table_with_a_constant_column_resumes_from_release_0_1_0)
     put_file("checkpoint", content, size);
     assert_int_equal(train_on_table(table, 2), WN_OK);
     assert_int_equal(wn_history_of(model).count, 1);
+}
+
+/* The kept file is of this run, by release 0.1.0, after 20 epochs. Only the identifier tells the
+ * classes apart. */
+static wn_fit_result learn_identifiers(int64_t epochs)
+{
+    char table[1024] = "user_id,x,label\n";
+    for (int i = 0; i < 40; i++)
+        snprintf(table + strlen(table), 16, "%d,%d,%c\n", 7 * i + i % 3, i % 5, "ab"[i / 20]);
+    size_t size;
+    const char *kept = content_of(fixture_path("checkpoint_v1_patience.safetensors"), &size);
+    listen_with((wn_open_options){.seed = 1});
+    wn_dataset *data = wn_read_table(ctx, put_text("table.csv", table),
+                                     &(wn_table_options){.split = {.validation = 0.25}});
+    model = wn_mlp(ctx, WN_SHAPE(2, 2), WN_RELU);
+    return wn_fit(model, wn_sgd(wn_parameters(model), &(wn_sgd_options){.lr = 0.5f}), data,
+                  &(wn_fit_options){epochs, .validation = wn_validation(data), .patience = 5,
+                                    .checkpoint = put_file("checkpoint", kept, size),
+                                    .quiet = true});
+}
+
+/* What the model's own preprocessing makes of a large identifier. */
+static double large_identifier(void)
+{
+    const char *path = put_text("new.csv", "user_id,x,label\n1000,1,a\n");
+    wn_dataset *row = wn_read_table(ctx, path, &(wn_table_options){.like = model});
+    return wn_item(wn_slice(wn_inputs(row), 1, 0, 1));
+}
+
+TEST(a_run_of_release_0_1_0_loses_its_identifier_and_its_best_loss_only_if_it_goes_on)
+{
+    wn_fit_result finished = learn_identifiers(20);
+    assert_int_equal(finished.steps, 0);
+    assert_int_equal(finished.best_epoch, 20);
+    assert_true(large_identifier() > 5);
+    assert_null(strstr(notes, "from here on"));
+
+    assert_in_range(learn_identifiers(24).best_epoch, 21, 24);
+    assert_near(large_identifier(), 0, 0);
+    assert_non_null(strstr(notes, "from here on, column user_id reads as 0"));
 }
 
 /* The kept file is of this run, after 5 of its 9 steps. */
