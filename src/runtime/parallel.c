@@ -322,7 +322,7 @@ wni_pool *wni_pool_new(int threads)
 
 bool wni_pool_has_helped(wni_pool *pool)
 {
-    return pool && pool->helped && atomic_exchange(&pool->helped, false);
+    return pool->helped && atomic_exchange(&pool->helped, false);
 }
 
 wni_small_loops *wni_pool_small_loops(wni_pool *pool)

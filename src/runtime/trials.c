@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "runtime/compare.h"
 #include "runtime/parallel.h"
 #include "runtime/runtime.h"
 
@@ -19,16 +20,10 @@ static const double SURE_TURNS = 4096, SURE_SECONDS = 0.4;
 /* On a busy machine workers take time slices to wake up. A trial waits this many seconds. */
 static const double PATIENCE = 0.02;
 
-static int by_value(const void *left, const void *right)
-{
-    float a = *(const float *)left, b = *(const float *)right;
-    return (a > b) - (a < b);
-}
-
 /* The mean, without the slowest steps, which found cold caches or were interrupted. */
 static double typical(float *seconds)
 {
-    qsort(seconds, STEPS, sizeof *seconds, by_value);
+    qsort(seconds, STEPS, sizeof *seconds, wni_compare_floats);
     double sum = 0;
     for (int i = 0; i < TYPICAL; i++)
         sum += seconds[i];

@@ -15,8 +15,9 @@ typedef struct {
     float seconds[2][WNI_TRIAL_STEPS];
     double evidence; /* of all trials: above 0 for one thread, and below for all */
     bool alone;
-    double grains_before, most_grains; /* of small loops: before this step; in one of the trials */
-    int strangers;                     /* steps in a row with far more or fewer than that */
+    double grains_before; /* the pool's sum of small loops when this step began */
+    double most_grains;   /* the most that a step of this round's trials added to that sum */
+    int strangers;        /* steps in a row that added far more or far less */
 } wni_trials;
 
 /* Bracket each run of the step. On a GPU, or with one thread, they do nothing. */

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "ops/augment/augment.h"
+#include "runtime/compare.h"
 #include "train/run.h"
 
 /* The engines then train on a data set of the run's own, whose inputs each epoch writes anew. */
@@ -116,11 +117,6 @@ static wn_epoch run_epoch(wni_run *run, int64_t last, wni_progress *progress)
     return epoch;
 }
 
-static int by_value(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 /* The first epoch counts only if it is alone. */
 static double median_us_per_step(wn_context *ctx, wn_history history)
 {
@@ -131,7 +127,7 @@ static double median_us_per_step(wn_context *ctx, wn_history history)
     const wn_epoch *epochs = history.epochs + history.count - count;
     for (int64_t i = 0; i < count; i++)
         values[i] = 1e6 * epochs[i].seconds / (double)epochs[i].steps;
-    qsort(values, (size_t)count, sizeof *values, by_value);
+    qsort(values, (size_t)count, sizeof *values, wni_compare_doubles);
     double median = (values[(count - 1) / 2] + values[count / 2]) / 2;
     free(values);
     return median;

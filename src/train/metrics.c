@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "data/preprocessing.h"
+#include "runtime/compare.h"
 #include "train/evaluate.h"
 
 const wn_scores wni_no_scores = {0, NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN};
@@ -13,11 +14,6 @@ typedef struct {
     int64_t rows, width;
     float *outputs, *targets; /* for classes: log probabilities, and labels */
 } answers;
-
-static int ascending(const void *a, const void *b)
-{
-    return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
-}
 
 /* How many of the sorted values lie below x, or with `or_equal` not above it. */
 static int64_t count_below(const float *sorted, int64_t count, float x, bool or_equal)
@@ -48,7 +44,7 @@ static double auc_of(const answers *a, int64_t k, float *sorted)
     for (int64_t i = 0; i < a->rows; i++)
         if (a->targets[i] == (float)k)
             sorted[members++] = evidence(a, i, k);
-    qsort(sorted, (size_t)members, sizeof *sorted, ascending);
+    qsort(sorted, (size_t)members, sizeof *sorted, wni_compare_floats);
     double lost = 0;
     for (int64_t i = 0; i < a->rows; i++)
         for (int ties = 0; ties < 2 && a->targets[i] != (float)k; ties++)

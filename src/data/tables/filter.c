@@ -8,6 +8,7 @@
 
 #include "data/folds.h"
 #include "data/tables/pipeline.h"
+#include "runtime/compare.h"
 
 enum { MOST_CATEGORIES = 1000, FEW_TEXTS = 20 };
 
@@ -34,11 +35,6 @@ static bool ends_in_id(const char *name)
            (end == name || strchr("_- .", end[-1]) || (*end == 'I' && end[-1] >= 'a'));
 }
 
-static int ascending(const void *a, const void *b)
-{
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 /* Whether a column holds whole numbers that never repeat. Past 2^24 a few may, by rounding. */
 static bool never_repeats(wni_reading *r, const wni_table_column *column)
 {
@@ -49,7 +45,7 @@ static bool never_repeats(wni_reading *r, const wni_table_column *column)
     for (wni_walk w = {0}; wni_table_next(&r->table, &w);)
         if (!isnan(w.values[column->slot]))
             values[count++] = w.values[column->slot];
-    qsort(values, (size_t)count, sizeof *values, ascending);
+    qsort(values, (size_t)count, sizeof *values, wni_compare_doubles);
     for (int64_t i = 1; i < count; i++) {
         repeats += values[i] == values[i - 1];
         fractions += values[i] != floor(values[i]);

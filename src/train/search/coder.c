@@ -10,6 +10,7 @@
 #include <stdlib.h>
 
 #include "nn/model.h"
+#include "runtime/compare.h"
 #include "train/evaluate.h"
 #include "train/search/coder.h"
 
@@ -32,11 +33,6 @@ static void add_code(codes *list, code c)
 {
     if (wni_reserve(list->ctx, &list->items, list->count, sizeof c))
         list->items[list->count++] = c;
-}
-
-static int ascending(const void *a, const void *b)
-{
-    return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
 }
 
 static bool is_flag(const float *values, int64_t count)
@@ -159,7 +155,7 @@ void wni_fit_coders(const wn_dataset *data, wni_coder coders[WNI_CODERS])
         return;
     for (float *column = columns; column < columns + inputs * rows; column += rows)
         if (!is_flag(column, rows)) {
-            qsort(column, (size_t)rows, sizeof *column, ascending);
+            qsort(column, (size_t)rows, sizeof *column, wni_compare_floats);
             numbers += has_three_values(column, rows);
         }
     /* A table that leaves little room on the chip gives that up, and may double its width. */
